@@ -10,7 +10,18 @@ from pydantic import BaseModel
 
 from benzene.serialization.core_schemas import Node, call
 from benzene.serialization.pydantic_internals import compile_validator, unparametrized
-from benzene.serialization.shapes import Choice, Entries, Items, Leaf, Record, Shape, TypeShape, options_of
+from benzene.serialization.shapes import (
+    Choice,
+    Entries,
+    Items,
+    Leaf,
+    Record,
+    Shape,
+    TypeShape,
+    children_of,
+    options_of,
+    reachable,
+)
 
 _ANYTHING: Node = {"type": "any"}
 
@@ -43,7 +54,9 @@ class Guard:
             reference = self._known[shape] = {"type": "definition-ref", "schema_ref": str(id(shape))}
             guard = self._derive(shape)
             self._definitions.append(guard | {"ref": reference["schema_ref"]})
-            if guard is _ANYTHING:
+            # Following a reference costs a third as much as checking a model. Copying the guards
+            # of records that hold records could instead double the schema at each level.
+            if guard is _ANYTHING or not _holds_records(shape):
                 self._known[shape] = guard
         return self._known[shape]
 
@@ -94,7 +107,7 @@ class Guard:
         guards = [_or_none(self._of(field.shape)) for field in fields]
         members = _ANYTHING if not _any_checks(guards) else _tuple(guards) if len(guards) > 1 else guards[0]
         values = itemgetter(*(field.name for field in fields))
-        return _chain(instance, call("plain", vars), call("plain", values), members)
+        return _chain(instance, call("plain", attrgetter("__dict__")), call("plain", values), members)
 
     def _record(self, record: Record) -> Node:
         guards = {field: self._of(field.shape) for field in record.fields}
@@ -111,6 +124,10 @@ class Guard:
         }
         fields = {"type": "model-fields", "fields": nested, "from_attributes": True}
         return _chain(_instance(record.cls), fields if nested else _ANYTHING)
+
+
+def _holds_records(shape: Shape) -> bool:
+    return any(isinstance(each, Record) for child in children_of(shape) for each in reachable(child))
 
 
 def _any_checks(guards: list[Node]) -> bool:

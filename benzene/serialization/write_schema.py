@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
 from decimal import Decimal
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -108,6 +109,10 @@ class WriteSchema:
             return _plain(_write_duration)
         if kind == "bytes" and "ser_json_bytes" not in config:
             return _plain(_write_base64)
+        # Equal values are one key, so in a union the table would claim those of other options.
+        if kind == "enum" and node.get("sub_type") in ("str", "int") and not self._shape.unions:
+            values = _EnumValues(node["cls"])
+            return _plain(values.__getitem__) | {"return_schema": {"type": node["sub_type"]}}
         if kind == "function-after" and (cls := node.get("metadata", {}).get(STRUCT)):
             return _plain(_struct_members(cls)) | {"return_schema": node["schema"]}
         return None
@@ -182,6 +187,18 @@ def _write_duration(value: Any) -> str:
 def _write_base64(value: Any) -> str:
     _expect(value, bytes | bytearray)
     return binascii.b2a_base64(value, newline=False).decode()
+
+
+class _EnumValues(dict[Any, Any]):
+    """The value of each member. pydantic would ask `Enum.value`, which costs as much as a whole small model."""
+
+    def __init__(self, cls: type[Enum]) -> None:
+        super().__init__({member: member.value for member in cls})
+        self._cls = cls
+
+    def __missing__(self, value: Any) -> Any:
+        _expect(value, self._cls)  # Flags combine into members that the class does not list.
+        return value.value
 
 
 def _struct_members(cls: Any) -> Callable[[Any], Any]:

@@ -24,6 +24,7 @@ _UNBOUNDED = UNTYPED | {"json", "message", "root-model"}
 PLAIN = frozenset({str, int, float, bool, type(None)})
 AS_THEY_ARE = (str, int, float, date, time, UUID, Enum)
 NO_FORM = "is a class with no JSON form."  # pydantic passes on only the text of an exception
+_NO_MEMBER = "`__getitem__`: TypeError"  # a list or the like was looked up among an enum's members
 
 
 class Misfit(Exception):
@@ -102,7 +103,7 @@ def _if_exact(schema: Node) -> SchemaSerializer:
 
 def _explained(error: PydanticSerializationError) -> Exception:
     # A mismatch is reported with the value in it, which has no place in a log.
-    if MISMATCH in (text := str(error)):
+    if MISMATCH in (text := str(error)) or _NO_MEMBER in text:
         return Misfit()
     return ValueError(text.rpartition("Error calling function `_untyped`: ")[2])
 

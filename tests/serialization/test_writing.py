@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from enum import Enum, IntEnum
+from enum import Enum, IntEnum, IntFlag, StrEnum
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Generic, TypedDict, TypeVar
 from uuid import UUID
@@ -110,6 +110,32 @@ def test_values_as_dotnet_reads_them(kind, value, text):
         struct = msgspec.defstruct("Holder", [("the_value", declared)])
         for holder in (model, struct):
             assert write(holder(the_value=value), holder) == f'{{"theValue":{text}}}'
+
+
+class Size(StrEnum):
+    SMALL = "s"
+
+
+class Access(IntFlag):
+    READ = 1
+    WRITE = 2
+
+
+def test_an_enum_is_written_as_its_value():
+    assert write([Access.READ, Access.READ | Access.WRITE, Access(0)], list[Access]) == "[1,3,0]"
+    assert write({Size.SMALL: Colour.RED}, dict[Size, Colour]) == '{"s":1}'
+    assert write({Colour.RED: "s"}, dict[Colour, Size]) == '{"1":"s"}'
+    assert write([True, Colour.RED], list[Colour | bool]) == "[true,1]"
+    assert write([pydantic.RootModel[Size](Size.SMALL)], list[Size]) == '["s"]'
+
+
+@pytest.mark.parametrize("declared", [Size, Colour])
+@pytest.mark.parametrize("value", ["hush", 7, ["hush"], Mood.GLAD, Unrelated(password="hush")])
+def test_what_is_no_member_of_the_enum_is_refused(declared, value):
+    for given, kind in [(value, declared), ([value], list[declared]), (Box(value), Box[declared])]:
+        with pytest.raises(TypeError, match="cannot be written as") as caught:
+            write(given, kind)
+        assert "hush" not in str(caught.value)
 
 
 def test_names():
