@@ -176,7 +176,7 @@ def text_attributes(attributes: dict[str, Any] | None, member: str) -> Headers:
     for name, attribute in attributes.items() if attributes else ():
         if (value := attribute.get(member)) is not None:
             found[name.lower()] = value
-    return Headers(found)
+    return Headers.lowered(found)
 
 
 def sqs_origin(queue: str, system: dict[str, Any] | None) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class DynamoDbStreams(_Shard):
             "dynamodb-aws-region": record.get("awsRegion"),
         }
         image = change.get("NewImage") or change.get("OldImage") or change.get("Keys") or {}
-        headers = Headers(metadata) if all(metadata.values()) else Headers.of(metadata)
+        headers = Headers.lowered(metadata) if all(metadata.values()) else Headers.of(metadata)
         context = self.context(headers, _exact_json()(_plain_map(image)), record, topic=f"{table}:{name}")
         context.message_id = record.get("eventID")
         return context

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
 from benzene import Context, Headers, Result, Topic
+from benzene.container.shield import resume
 from benzene.dispatch.mapping import NoReplyMapper
 from benzene.logs import log
 from benzene_hosting.configuration import Count
@@ -126,30 +127,32 @@ class BatchSource(OneWay):
                     if not done[index]:
                         break
 
-        await _work_through(lanes, work, self.concurrency, deadline)
+        # A batch in which no message waits costs no task and no timer.
+        try:
+            waited = (begun := work()).send(None)
+        except StopIteration:
+            pass
+        else:
+            await _work_through(lanes, resume(begun, waited), work, self.concurrency, deadline)
         return [] if all(done) else [m for m, is_done in zip(messages, done, strict=True) if not is_done]
 
 
 async def _work_through(
-    lanes: deque[Any], work: Callable[[], Coroutine[Any, Any, None]], concurrency: int, deadline: float | None
+    lanes: deque[Any],
+    own: Awaitable[None],
+    work: Callable[[], Coroutine[Any, Any, None]],
+    concurrency: int,
+    deadline: float | None,
 ) -> None:
-    """Run `work` in this task, and in more while it waits and lanes are left. The deadline cancels them all."""
+    """Await `own`, the work that this task has begun, while more tasks `work`. The deadline cancels them all."""
     loop = asyncio.get_running_loop()
     caller = asyncio.current_task(loop)
     assert caller is not None
     helpers: list[asyncio.Task[None]] = []
-    timer: asyncio.TimerHandle | None = None
-    spreading: asyncio.Handle
     expired = False
 
     def spread() -> None:
-        # This runs only once a message waits, so a batch that never does costs no task and no timer.
-        nonlocal timer, spreading
-        if timer is None and deadline is not None:
-            timer = loop.call_later(deadline - time.monotonic(), expire)
-        if lanes and len(helpers) + 1 < concurrency:
-            helpers.append(loop.create_task(work()))
-            spreading = loop.call_soon(spread)
+        helpers.extend(loop.create_task(work()) for _ in range(min(len(lanes), concurrency - 1)))
 
     def abandon(*tasks: asyncio.Task[Any]) -> None:
         lanes.clear()
@@ -162,10 +165,15 @@ async def _work_through(
         expired = not caller.cancelling()
         abandon(caller, *helpers)
 
-    spreading = loop.call_soon(spread)
+    if lanes:
+        # Not at once: an eager task could await the future that `own` has yet to hand to this task.
+        loop.call_soon(spread)
+    timer = None if deadline is None else loop.call_later(deadline - time.monotonic(), expire)
     try:
-        await work()
-        for helper in helpers:
+        await own
+        for helper in reversed(
+            helpers
+        ):  # The last to begin is likely the last to end, so one wait is enough.
             if not helper.done():
                 await asyncio.wait([helper])
     except asyncio.CancelledError:
@@ -174,10 +182,9 @@ async def _work_through(
     finally:
         if expired:
             caller.uncancel()
-        spreading.cancel()
         if timer is not None:
             timer.cancel()
-        if helpers and (closing := [helper for helper in helpers if not helper.done()]):
+        if closing := [helper for helper in helpers if not helper.done()]:
             abandon(*closing)
             await asyncio.wait(closing)
 
