@@ -5,6 +5,7 @@ import sys
 
 ALL = (
     "everyday",
+    "shapes",
     "container",
     "http_calls",
     "payloads",

@@ -1,32 +1,35 @@
+"""Handlers have return types, so pydantic writes the JSON, and dependencies are async, so none needs a thread."""
+
+from functools import partial
 from typing import Annotated
 from uuid import UUID
 
 from fastapi import Depends, FastAPI, HTTPException
 
-from benchmarks.everyday.shop import (
-    NOTED_HEADERS,
-    NewOrder,
-    Order,
-    Orders,
-    State,
-    UnitOfWork,
-    noting,
-    unit_of_work,
-)
+from benchmarks.everyday import shop
+from benchmarks.everyday.shop import EVERYDAY, Audit, Cache, Events, Locks, State, UnitOfWork
+
+#: A dependency that closes, and so commits, before the response, as ours does.
+Scoped = partial(Depends, scope="function")
+NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
-# With `scope="function"` the commit comes before the response, as ours does.
-async def repository(work: Annotated[UnitOfWork, Depends(unit_of_work, scope="function")]) -> Orders:
-    return Orders(work)
+def empty_app(shape=EVERYDAY, telemetry=NO_TELEMETRY, **options):
+    """It has no documentation routes, which FastAPI would try before ours."""
+    app = FastAPI(openapi_url=None, telemetry=telemetry, **options)
+    for middleware in shop.asgi_middleware(shape):
+        app.add_middleware(middleware)
+    return app
 
 
-Injected = Annotated[Orders, Depends(repository)]
+def make_app(shape=EVERYDAY, **options):
+    NewOrder, Order, Orders = shape.models
+    app = empty_app(shape, **options)
 
+    async def repository(work: Annotated[UnitOfWork, Scoped(shape.work)]) -> Orders:
+        return Orders(work)
 
-def make_app():
-    app = FastAPI()
-    for header in NOTED_HEADERS:
-        app.add_middleware(noting(header))
+    Injected = Annotated[Orders, Depends(repository)]
 
     @app.get("/orders/{id}")
     async def get(id: UUID, orders: Injected) -> Order:
@@ -46,4 +49,17 @@ def make_app():
     async def create(new: NewOrder, orders: Injected) -> Order:
         return orders.add(new)
 
+    @app.get("/busy/{id}")
+    async def get_busy(
+        id: UUID,
+        orders: Injected,
+        audit: Annotated[Audit, Scoped(shop.audit)],
+        cache: Annotated[Cache, Scoped(shop.cache)],
+        events: Annotated[Events, Scoped(shop.events)],
+        locks: Annotated[Locks, Scoped(shop.locks)],
+    ) -> Order:
+        return orders.find(id)
+
+    for path in shape.paths:
+        app.get(path)(get)
     return app
