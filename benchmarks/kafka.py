@@ -1,98 +1,34 @@
-"""Consuming and sending beside FastStream, on librdkafka's mock cluster in another process."""
+"""Consuming and sending on Apache Kafka, beside FastStream and the bare client: `python -m benchmarks kafka`.
+
+Every consumer keeps each partition's order, commits a record only after its work, and has Benzene's prefetch.
+Every send is idempotent, has a topic and an id, and awaits its confirmation. The broker shares the machine, so
+the rate depends on it too; the CPU time is this process's alone.
+"""
 
 import asyncio
-import importlib.util
-import time
+import os
+import threading
 from contextlib import asynccontextmanager
 from functools import partial
 
 import uvloop
 from confluent_kafka import Consumer, Producer
 
-from benchmarks import domain
-from benchmarks.harness import report
-from benchmarks.workload import BenchStartup, Order
-from benzene import MessageSender
-from benzene_hosting import HostBuilder
+from benchmarks import brokers, domain
+from benchmarks.brokers import TOPIC, compare, compare_sends
 from benzene_hosting.kafka import KafkaConsumer, KafkaSender
-from tests.servers.kafka import Kafka
+from tests.servers.apache_kafka import ApacheKafka
 from tests.servers.process import unique
 
-PARTITIONS = 16
-ROUNDS = 3
+PARTITIONS, BATCH = 16, 1000
+# With librdkafka's default, a consumer that has emptied its prefetch idles for a second.
+PREFETCH = {"fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 4096, "queued.min.messages": 10_000}
 
 
-class Meter:
-    """Counts handled messages, and reads the clocks at the first and the last. CPU time covers every thread."""
-
-    def __init__(self, count):
-        self.count, self.seen = count, 0
-        self.done = asyncio.Event()
-
-    def tick(self):
-        self.seen += 1
-        if self.seen == 1:
-            self._began = time.process_time(), time.perf_counter()
-        elif self.seen == self.count:
-            self.cpu = (time.process_time() - self._began[0]) / (self.count - 1) * 1e6
-            self.rate = (self.count - 1) / (time.perf_counter() - self._began[1])
-            self.done.set()
-
-
-async def benzene_consumes(address, topic, meter, wait):
-    async def handle(request: Order, pricing: domain.Pricing) -> None:
-        pricing.total(request)
-        if wait:
-            await asyncio.sleep(wait)
-        meter.tick()
-
-    class Consuming(BenchStartup):
-        def configure(self, app, config):
-            app.add_handler(handle, topic="order:create")
-            app.mount(KafkaConsumer(bootstrap_servers=address, group_id=unique("group"), topics=[topic]))
-
-    async with HostBuilder(Consuming).with_config({"benzene:logging:level": "error"}).build("worker"):
+async def benzene_consumes(address, topic, meter, wait=0):
+    mount = KafkaConsumer(bootstrap_servers=address, group_id=unique("group"), topics=[topic])
+    async with brokers.benzene_consumer(mount, meter, wait):
         await meter.done.wait()
-
-
-async def faststream_consumes(address, topic, meter, wait, **options):
-    from faststream import AckPolicy, Depends
-
-    async def store():
-        return domain.STORE
-
-    async def clock():
-        return domain.CLOCK
-
-    async def unit_of_work(store=Depends(store)):  # noqa: B008
-        return domain.UnitOfWork(store)
-
-    async def pricing(work=Depends(unit_of_work), clock=Depends(clock)):  # noqa: B008
-        return domain.Pricing(work, clock)
-
-    async def handle(request: domain.PeerOrder, pricing=Depends(pricing)):  # noqa: B008
-        pricing.total(request)
-        if wait:
-            await asyncio.sleep(wait)
-        meter.tick()
-
-    # Its default, and its fastest: offsets are committed whether or not the handler succeeds.
-    options = {"ack_policy": AckPolicy.ACK_FIRST, "auto_offset_reset": "earliest", **options}
-    broker = faststream_broker(address)
-    broker.subscriber(topic, group_id=unique("group"), **options)(handle)
-    async with broker:
-        await broker.start()
-        await meter.done.wait()
-
-
-async def floor_consumes(address, topic, meter, wait):
-    settings = {"bootstrap.servers": address, "group.id": unique("group"), "auto.offset.reset": "earliest"}
-    with Consumer({**settings, "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 4096}) as client:
-        client.subscribe([topic])
-        while not meter.done.is_set():
-            for record in client.consume(1000, 0.01):
-                domain.price_by_hand(domain.PeerOrder.model_validate_json(record.value()))
-                meter.tick()
 
 
 def faststream_broker(address, **options):
@@ -101,113 +37,129 @@ def faststream_broker(address, **options):
     return KafkaBroker(address, logger=None, allow_auto_create_topics=False, **options)
 
 
-@asynccontextmanager
-async def benzene_sender(address, topic, body):
-    class Sending(BenchStartup):
-        def configure(self, app, config):
-            app.route_outbound("*", to=KafkaSender(bootstrap_servers=address, topic=topic))
+async def run_faststream(address, meter, handler, subscriptions):
+    from faststream import AckPolicy
 
-    async with HostBuilder(Sending).build() as host:
-        sender = await host.get(MessageSender)
-        order = host.serializer.deserialize(body, Order)
-
-        async def send():
-            if not (result := await sender.send("order:create", order)).is_successful:
-                raise RuntimeError(result)
-
-        yield send
+    broker = faststream_broker(address, config=PREFETCH)
+    common = {"group_id": unique("group"), "auto_offset_reset": "earliest"}
+    for topics, options in subscriptions:
+        broker.subscriber(*topics, ack_policy=AckPolicy.NACK_ON_ERROR, **common, **options)(handler)
+    async with broker:
+        await broker.start()
+        await meter.done.wait()
 
 
-@asynccontextmanager
-async def faststream_sender(address, topic, body):
-    async with faststream_broker(address, enable_idempotence=True, acks="all") as broker:
-        order = domain.PeerOrder.model_validate_json(body)
-        yield partial(broker.publish, order, topic, headers={"topic": "order:create"})
+async def faststream_consumes(address, topic, meter):
+    await run_faststream(address, meter, brokers.faststream_handler(meter, 0), [([topic], {})])
 
 
-async def send_all(sender, address, topic, meter, body, tasks):
-    async def keep_sending():
-        while not meter.done.is_set():
-            await send()
+async def faststream_consumes_batches(address, topic, meter):
+    """Its quickest way. A whole batch then shares one unit of work, and comes again if one record fails."""
+
+    async def handle(orders: list[domain.PeerOrder], pricing=brokers.faststream_pricing()):  # noqa: B008
+        for order in orders:
+            pricing.total(order)
             meter.tick()
 
-    async with sender(address, topic, body) as send:
-        await send()  # Connects.
-        await asyncio.gather(*(keep_sending() for _ in range(tasks)))
+    await run_faststream(address, meter, handle, [([topic], {"batch": True, "max_records": BATCH})])
 
 
-async def floor_sends(address, topic, meter, body, tasks):
-    order = domain.PeerOrder.model_validate_json(body)
-    with Producer({"bootstrap.servers": address, "enable.idempotence": True}) as producer:
+async def faststream_consumes_by_partition(address, topic, meter, wait):
+    """`max_workers` would give up order and commit before the work, so each partition has a subscriber."""
+    from faststream.confluent import TopicPartition
+
+    each = [([], {"partitions": [TopicPartition(topic, number)]}) for number in range(PARTITIONS)]
+    await run_faststream(address, meter, brokers.faststream_handler(meter, wait), each)
+
+
+async def bare_consumes(address, topic, meter):
+    settings = {"group.id": unique("group"), "auto.offset.reset": "earliest", "enable.auto.commit": False}
+    with Consumer({"bootstrap.servers": address, **settings, **PREFETCH}) as client:
+        client.subscribe([topic])
         while not meter.done.is_set():
-            for _ in range(tasks):
-                producer.produce(topic, order.model_dump_json(), headers={"topic": "order:create"})
-            producer.flush()
-            for _ in range(tasks):
+            for record in (records := client.consume(BATCH, 0.01)):
+                order = domain.PeerOrder.model_validate_json(record.value())
+                domain.Pricing(domain.UnitOfWork(domain.STORE), domain.CLOCK).total(order)
                 meter.tick()
+            if records:
+                client.commit()
+
+
+def benzene_sender(address, topic, order):
+    return brokers.benzene_sender(KafkaSender(bootstrap_servers=address, topic=topic), order)
+
+
+@asynccontextmanager
+async def faststream_sender(address, topic, order):
+    async with faststream_broker(address, enable_idempotence=True, acks="all") as broker:
+        yield partial(broker.publish, order, topic, headers={"topic": TOPIC})
+
+
+@asynccontextmanager
+async def bare_sender(address, topic, order):
+    """A future for each send, and a thread that waits for the confirmations."""
+    loop, closing = asyncio.get_running_loop(), threading.Event()
+
+    def poll():
+        while not closing.is_set():
+            producer.poll(0.1)
+
+    async def send():
+        confirmed = loop.create_future()
+        producer.produce(
+            topic,
+            order.model_dump_json(),
+            headers={"topic": TOPIC, "message-id": os.urandom(16).hex()},
+            callback=lambda error, _: loop.call_soon_threadsafe(confirmed.set_result, error),
+        )
+        assert await confirmed is None
+
+    with Producer({"bootstrap.servers": address, "enable.idempotence": True, "linger.ms": 0}) as producer:
+        (polling := threading.Thread(target=poll)).start()
+        try:
+            yield send
+        finally:
+            closing.set()
+            polling.join()
 
 
 def filled_topic(kafka, lines, count):
     topic, body = kafka.create_topic(partitions=PARTITIONS), domain.order_json(lines)
     with Producer({"bootstrap.servers": kafka.bootstrap_servers, "log_level": 0}) as producer:
         for number in range(count):
-            producer.produce(topic, body, partition=number % PARTITIONS, headers={"topic": "order:create"})
+            producer.produce(topic, body, partition=number % PARTITIONS, headers={"topic": TOPIC})
     return topic
 
 
-async def compare(title, rivals, cpu_target=None, rate_target=None):
-    """`rivals` gives each name its run, and how many messages to time."""
-    cpu, rate = {}, {}
-    for _ in range(ROUNDS):
-        for name, (run, count) in rivals.items():
-            if not name.startswith("faststream") or importlib.util.find_spec("faststream"):
-                await run(meter := Meter(count))
-                cpu[name] = min(cpu.get(name, float("inf")), meter.cpu)
-                rate[name] = max(rate.get(name, 0), meter.rate)
-    report(f"{title}: CPU a message", cpu, targets={"faststream": cpu_target})
-    report(f"{title}: rate", rate, "msg/s", {"faststream": rate_target}, higher_is_better=True)
+async def consuming(kafka):
+    def on(topic, run, **options):
+        return partial(run, kafka.bootstrap_servers, topic, **options)
 
-
-async def main(kafka):
-    address = kafka.bootstrap_servers
-    if not importlib.util.find_spec("faststream"):
-        print("FastStream is left out: pip install 'faststream[confluent]'")
-
-    def consumers(topic, wait=0):
-        runs = benzene_consumes, faststream_consumes, floor_consumes
-        return (partial(run, address, topic, wait=wait) for run in runs)
-
-    small = filled_topic(kafka, 3, 40_000)
-    ours, peer, floor = consumers(small)
-    rivals = {"benzene": (ours, 40_000), "faststream": (peer, 4_000), "floor": (floor, 40_000)}
-    await compare("Consume 3 lines", rivals, 5, 5)
-
-    ours, peer, floor = consumers(filled_topic(kafka, 1000, 320))
-    await compare(
-        "Consume 1,000 lines", {"benzene": (ours, 320), "faststream": (peer, 320), "floor": (floor, 320)}
-    )
-
-    ours, peer, _ = consumers(small, wait=0.01)
-    unordered = partial(peer, max_workers=PARTITIONS)
+    small, large = filled_topic(kafka, 3, 80_000), filled_topic(kafka, 1000, 320)
     rivals = {
-        "benzene": (ours, 2_000),
-        "faststream": (peer, 50),
-        "faststream, out of order": (unordered, 1_000),
+        "benzene": (on(small, benzene_consumes), 80_000),
+        "bare": (on(small, bare_consumes), 80_000),
+        "faststream": (on(small, faststream_consumes), 2_000),
+        "faststream, in batches": (on(small, faststream_consumes_batches), 40_000),
     }
-    await compare(f"Consume with a 10 ms wait, {PARTITIONS} partitions", rivals, rate_target=5)
+    await compare("Consume 3 lines", rivals, {"bare": 0.5, "faststream": 5})
 
-    topic = kafka.create_topic(partitions=PARTITIONS)
-    for lines, tasks, count in (3, 1, 1_000), (3, 100, 5_000), (1000, 10, 200):
-        options = {"body": domain.order_json(lines), "tasks": tasks}
-        senders = {"benzene": benzene_sender, "faststream": faststream_sender}
-        rivals = {
-            name: (partial(send_all, each, address, topic, **options), count)
-            for name, each in senders.items()
-        }
-        rivals["floor"] = partial(floor_sends, address, topic, **options), count
-        await compare(f"Send {lines:,} lines, {tasks} at a time", rivals, 2)
+    runs = {"benzene": benzene_consumes, "bare": bare_consumes, "faststream": faststream_consumes}
+    await compare("Consume 1,000 lines", {name: (on(large, run), 320) for name, run in runs.items()})
+
+    runs = {"benzene": benzene_consumes, "faststream, by partition": faststream_consumes_by_partition}
+    rivals = {name: (on(small, run, wait=0.01), 2_000) for name, run in runs.items()}
+    await compare(f"Consume with a 10 ms wait, {PARTITIONS} partitions", rivals)
+
+
+async def sending(kafka):
+    place = kafka.bootstrap_servers, kafka.create_topic(partitions=PARTITIONS)
+    senders = {"benzene": benzene_sender, "bare": bare_sender, "faststream": faststream_sender}
+    for lines, at_once, count in (3, 1, 2_000), (3, 100, 10_000), (1000, 10, 300):
+        await compare_sends({n: partial(each, *place) for n, each in senders.items()}, lines, at_once, count)
 
 
 if __name__ == "__main__":
-    with Kafka() as cluster:
-        uvloop.run(main(cluster))
+    with ApacheKafka() as broker:
+        uvloop.run(consuming(broker))
+        uvloop.run(sending(broker))

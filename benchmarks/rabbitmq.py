@@ -1,196 +1,136 @@
-"""Consuming and sending on a real RabbitMQ, beside FastStream: `python -m benchmarks.rabbitmq`.
+"""Consuming and sending on RabbitMQ, beside FastStream and the bare client: `python -m benchmarks rabbitmq`.
 
-Every side has a prefetch of 100 and acknowledges after its handler. Sends are persistent and confirmed. The broker
-shares the machine, so the rate depends on it too; the CPU time is this process's alone.
+Every consumer has the same prefetch, and acknowledges after its work. Every send is persistent, mandatory and
+confirmed. The broker shares the machine, so the rate depends on it too; the CPU time is this process's alone.
 """
 
 import asyncio
-import gc
-import importlib.util
-import sys
-import time
+import os
 from contextlib import asynccontextmanager
-from typing import Annotated
+from functools import partial
 
 import aiormq
 import uvloop
 from pamqp.commands import Basic
 
-from benchmarks.domain import (
-    CLOCK,
-    STORE,
-    PeerOrder,
-    PeerReceipt,
-    Pricing,
-    UnitOfWork,
-    order_json,
-    price_by_hand,
-)
-from benchmarks.harness import best_times, report
-from benchmarks.workload import BenchStartup, Order, Receipt
-from benzene import MessageSender, Result
-from benzene_hosting import HostBuilder
+from benchmarks import brokers, domain
+from benchmarks.brokers import TOPIC, compare, compare_sends
 from benzene_hosting.rabbitmq import RabbitMqConsumer, RabbitMqSender
 from tests.servers.programs import RabbitMq
 
-QUEUE, TOPIC, PREFETCH, ROUNDS = "orders", "order:price", 100, 3
-
-
-class Meter:
-    """Times from the first message to the last, which leaves out connecting."""
-
-    def __init__(self, count):
-        self.count, self._seen, self.finished = count, 0, asyncio.Event()
-
-    def tick(self):
-        self._seen += 1
-        if self._seen == 1:
-            self._began = time.perf_counter(), time.process_time()
-        elif self._seen == self.count:
-            self.rate = (self.count - 1) / (time.perf_counter() - self._began[0])
-            self.cpu = (time.process_time() - self._began[1]) / (self.count - 1) * 1e6
-            self.finished.set()
-
-
-def benzene(part):
-    return HostBuilder(BenchStartup).with_config({"benzene:logging:level": "warning"}).with_app(part)
+QUEUE = "orders"
+#: Benzene's default. It runs half as many at once, and its rivals run them all.
+PREFETCH = 200
 
 
 def benzene_consumer(url, meter, wait):
-    async def price(order: Order, pricing: Pricing) -> Result[Receipt]:
-        if wait:
-            await asyncio.sleep(wait)
-        meter.tick()
-        return Result.ok(Receipt(customer_id=order.customer_id, total=pricing.total(order)))
-
-    consumer = RabbitMqConsumer(url=url, queue=QUEUE, prefetch=PREFETCH)
-    return benzene(lambda app: app.add_handler(price, topic=TOPIC).mount(consumer)).build("worker")
+    return brokers.benzene_consumer(RabbitMqConsumer(url=url, queue=QUEUE, prefetch=PREFETCH), meter, wait)
 
 
 @asynccontextmanager
 async def faststream_consumer(url, meter, wait):
-    from faststream import AckPolicy, Depends
+    from faststream import AckPolicy
     from faststream.rabbit import Channel, RabbitBroker, RabbitQueue
 
-    async def unit_of_work() -> UnitOfWork:
-        return UnitOfWork(STORE)
-
-    async def get_pricing(work: Annotated[UnitOfWork, Depends(unit_of_work)]) -> Pricing:
-        return Pricing(work, CLOCK)
-
     broker = RabbitBroker(url, logger=None, default_channel=Channel(prefetch_count=PREFETCH))
-
-    @broker.subscriber(RabbitQueue(QUEUE, durable=True), ack_policy=AckPolicy.NACK_ON_ERROR)
-    async def price(order: PeerOrder, pricing: Annotated[Pricing, Depends(get_pricing)]) -> PeerReceipt:
-        if wait:
-            await asyncio.sleep(wait)
-        meter.tick()
-        return PeerReceipt(customer_id=order.customer_id, total=pricing.total(order))
-
-    await broker.start()
-    yield
-    await broker.stop()
+    subscribe = broker.subscriber(RabbitQueue(QUEUE, durable=True), ack_policy=AckPolicy.NACK_ON_ERROR)
+    subscribe(brokers.faststream_handler(meter, wait))
+    async with broker:
+        await broker.start()
+        yield
 
 
 @asynccontextmanager
-async def benzene_sender(url, body):
-    sender, order = (
-        RabbitMqSender(url=url, routing_key=QUEUE),
-        Order(**PeerOrder.model_validate_json(body).model_dump(by_alias=False)),
-    )
-    async with benzene(
-        lambda app: app.declare_event(TOPIC, Order).route_outbound(TOPIC, to=sender)
-    ).build() as host:
-        messages = await host.get(MessageSender)
+async def bare_consumer(url, meter, wait):
+    async def handle(message):
+        order = domain.PeerOrder.model_validate_json(message.body)
+        domain.Pricing(domain.UnitOfWork(domain.STORE), domain.CLOCK).total(order)
+        if wait:
+            await asyncio.sleep(wait)
+        await channel.basic_ack(message.delivery_tag, wait=False)
+        meter.tick()
 
-        async def send():
-            assert (await messages.send(TOPIC, order)).is_successful
+    async with aiormq.Connection(url) as connection:
+        channel = await connection.channel(publisher_confirms=False)
+        await channel.basic_qos(prefetch_count=PREFETCH)
+        await channel.basic_consume(QUEUE, handle)
+        yield
+        await channel.close()
 
+
+def benzene_sender(url, order):
+    return brokers.benzene_sender(RabbitMqSender(url=url, routing_key=QUEUE), order)
+
+
+@asynccontextmanager
+async def faststream_sender(url, order):
+    from faststream.rabbit import Channel, RabbitBroker
+
+    async with RabbitBroker(url, logger=None, default_channel=Channel(on_return_raises=True)) as broker:
+        yield partial(broker.publish, order, QUEUE, headers={"topic": TOPIC}, persist=True)
+
+
+@asynccontextmanager
+async def bare_sender(url, order):
+    async def send():
+        own = {"headers": {"topic": TOPIC}, "delivery_mode": 2, "message_id": os.urandom(16).hex()}
+        body, properties = order.model_dump_json().encode(), Basic.Properties("application/json", **own)
+        await channel.basic_publish(
+            body, routing_key=QUEUE, properties=properties, mandatory=True, wait=False
+        )
+
+    async with aiormq.Connection(url) as connection:
+        channel = await connection.channel()
         yield send
 
 
-@asynccontextmanager
-async def faststream_sender(url, body):
-    from faststream.rabbit import RabbitBroker
-
-    broker, order = RabbitBroker(url, logger=None), PeerOrder.model_validate_json(body)
-    await broker.connect()
-    yield lambda: broker.publish(order, QUEUE, headers={"topic": TOPIC}, persist=True)
-    await broker.stop()
-
-
-async def compare(title, channel, sides, run, count, floor=None):
-    """Interleaved rounds; `run(side, meter)` moves `count` messages.
-
-    A large message costs mostly its JSON, so there the measure is `floor`: that work with no framework or broker.
-    """
-    meters = {name: [] for name in sides}
-    for _ in range(ROUNDS):
-        for name, side in sides.items():
-            await channel.queue_purge(QUEUE)
-            gc.collect()
-            meters[name].append(meter := Meter(count))
-            await run(side, meter)
-    rates = {name: max(meter.rate for meter in each) for name, each in meters.items()}
-    costs = {name: min(meter.cpu for meter in each) for name, each in meters.items()}
-    targets = {} if floor else {"faststream": 2}
-    if floor:
-        costs |= await best_times({"floor": floor}, calls=100, rounds=ROUNDS)
-    report(title, rates, "msg/s", targets, higher_is_better=True)
-    report(f"{title}: CPU per message", costs, targets=targets)
-
-
 async def consuming(url, channel, lines, wait, count):
-    body, properties = order_json(lines), {"content_type": "application/json", "headers": {"topic": TOPIC}}
+    body, properties = (
+        domain.order_json(lines),
+        Basic.Properties("application/json", headers={"topic": TOPIC}),
+    )
 
-    async def run(side, meter):
+    async def waiting():
+        return (await channel.queue_declare(QUEUE, passive=True)).message_count
+
+    async def run(consumer, meter):
         for _ in range(count):
-            await channel.basic_publish(
-                body, routing_key=QUEUE, properties=Basic.Properties(**properties), wait=False
-            )
-        while (await channel.queue_declare(QUEUE, passive=True)).message_count < count:
+            await channel.basic_publish(body, routing_key=QUEUE, properties=properties, wait=False)
+        while await waiting() < count:
             await asyncio.sleep(0.02)
-        async with side(url, meter, wait):
-            await meter.finished.wait()
-        assert (await channel.queue_declare(QUEUE, passive=True)).message_count == 0
+        async with consumer(url, meter, wait):
+            await meter.done.wait()
+        assert await waiting() == 0
 
-    title = f"Consume, {lines:,} lines" + (f", handler waits {wait * 1000:.0f} ms" if wait else "")
-    sides = {"benzene": benzene_consumer, "faststream": faststream_consumer}
-    floor = (lambda: price_by_hand(PeerOrder.model_validate_json(body))) if lines > 3 else None
-    await compare(title, channel, sides, run, count, floor)
+    title = f"Consume {lines:,} lines" + (f" with a {wait * 1000:.0f} ms wait" if wait else "")
+    consumers = {"benzene": benzene_consumer, "bare": bare_consumer, "faststream": faststream_consumer}
+    rivals = {name: (partial(run, consumer), count) for name, consumer in consumers.items()}
+    await compare(title, rivals, {"faststream": 2} if lines == 3 else None)
 
 
 async def sending(url, channel, lines, at_once, count):
-    async def run(side, meter):
-        async def lane():
-            for _ in range(count // at_once):
-                await send()
-                meter.tick()
+    @asynccontextmanager
+    async def then_purging(sender, order):
+        async with sender(url, order) as send:
+            yield send
+        await channel.queue_purge(QUEUE)
 
-        async with side(url, order_json(lines)) as send:
-            await send()
-            await asyncio.gather(*(lane() for _ in range(at_once)))
-
-    title = f"Send, {lines:,} lines, {at_once} at once"
-    sides = {"benzene": benzene_sender, "faststream": faststream_sender}
-    floor = PeerOrder.model_validate_json(order_json(lines)).model_dump_json if lines > 3 else None
-    await compare(title, channel, sides, run, count, floor)
+    senders = {"benzene": benzene_sender, "bare": bare_sender, "faststream": faststream_sender}
+    await compare_sends(
+        {n: partial(then_purging, each) for n, each in senders.items()}, lines, at_once, count
+    )
 
 
 async def main(url):
     async with aiormq.Connection(url) as connection:
         channel = await connection.channel(publisher_confirms=False)
         await channel.queue_declare(QUEUE, durable=True)
-        await consuming(url, channel, lines=3, wait=0, count=4000)
-        await consuming(url, channel, lines=3, wait=0.01, count=2500)
-        await consuming(url, channel, lines=1000, wait=0, count=300)
-        await sending(url, channel, lines=3, at_once=100, count=3000)
-        await sending(url, channel, lines=3, at_once=1, count=200)
-        await sending(url, channel, lines=1000, at_once=100, count=300)
+        for lines, wait, count in (3, 0, 4000), (3, 0.01, 4000), (1000, 0, 300):
+            await consuming(url, channel, lines, wait, count)
+        for lines, at_once, count in (3, 1, 300), (3, 100, 3000), (1000, 100, 400):
+            await sending(url, channel, lines, at_once, count)
 
 
 if __name__ == "__main__":
-    if importlib.util.find_spec("faststream") is None:
-        sys.exit(print("Skipped: FastStream is not installed (pip install 'faststream[rabbit]')."))
     with RabbitMq() as broker:
         uvloop.run(main(broker.url))
