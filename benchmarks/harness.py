@@ -26,11 +26,11 @@ async def best_times(cases, calls, rounds=7, clock=time.process_time):
     return best
 
 
-def report(title, figures, unit="µs", targets=None, higher_is_better=False, ours="benzene"):
+def report(title, figures, unit="µs", targets=None, higher_is_better=False, ours="benzene", notes=None):
     """Print the figures. `targets` gives, by rival, how many times better than it ours should be."""
     print(f"\n{title}")
     for name, figure in figures.items():
-        line = f"  {name:<28}{figure:>12,.1f} {unit}"
+        line = f"  {name:<28}{figure:>12,.1f} {unit}" + (f"   {notes[name]}" if notes else "")
         if name != ours:
             ratio = figures[ours] / figure if higher_is_better else figure / figures[ours]
             line += f"   {ours} is {ratio:.2f}x"

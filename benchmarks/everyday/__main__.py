@@ -10,10 +10,11 @@ from benchmarks.harness import best_times
 #: What it takes to profile one case.
 __all__ = ["CASES", "best_times", "caller", "running"]
 
-PARTS = ("calls",)
+PARTS = ("calls", "sockets", "postgres")
 
 if __name__ == "__main__":
     if unknown := [part for part in sys.argv[1:] if part not in PARTS]:
         sys.exit(f"There is no part {unknown[0]}. The parts are {', '.join(PARTS)}.")
     for part in sys.argv[1:] or PARTS:
-        asyncio.run(importlib.import_module(f"benchmarks.everyday.{part}").main())
+        if coroutine := importlib.import_module(f"benchmarks.everyday.{part}").main():
+            asyncio.run(coroutine)

@@ -22,6 +22,10 @@ def reply(code, body):
     return Response(code, None, Content(b"application/json", body))
 
 
+def refusal(error):
+    return reply(422, error.json(include_url=False, include_input=False).encode())
+
+
 def noting(header, as_class):
     wanted = header.encode()
 
@@ -85,7 +89,7 @@ def make_app(shape=EVERYDAY):
         try:
             new = read(body.value)
         except ValidationError as error:
-            return reply(422, error.json(include_url=False, include_input=False).encode())
+            return refusal(error)
         except msgspec.DecodeError as error:
             return reply(422, msgspec.json.encode({"detail": str(error)}))
         async with open_work() as work:

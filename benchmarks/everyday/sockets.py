@@ -1,0 +1,34 @@
+"""`benzene run` over a socket, beside the peers and a bare ASGI function on each of two servers."""
+
+import json
+
+from benchmarks import load
+from benchmarks.everyday.calls import FRAMEWORKS, GET_5, GET_ONE, POST
+from benchmarks.harness import report
+
+SERVERS = ("uvicorn", "granian")
+
+
+def compare(case, servers, targets, **options):
+    request = case.method, case.target, case.headers, case.body
+    answers = {name: server.ask(*request) for name, server in servers.items()}
+    for name, (code, body) in answers.items():
+        assert code in case.codes and json.loads(body) == json.loads(answers["benzene"][1]), (name, answers)
+    rates, times = load.best_loads(servers, *request, **options)
+    notes = {name: f"{time:7.1f} CPU µs" for name, time in times.items()}
+    report(case.title, rates, "req/s", targets, higher_is_better=True, notes=notes)
+
+
+def main():
+    if not load.is_possible():
+        return
+    servers = {"benzene": load.Served("benzene run", "benchmarks.everyday.on_benzene:ShopStartup")}
+    for server in SERVERS:
+        for name in (*FRAMEWORKS[1:], "bare"):
+            servers[f"{name} on {server}"] = load.Served(server, f"benchmarks.everyday.on_{name}:make_app")
+    with load.serving(servers):
+        libraries = [each.path for each in servers["benzene"].processes[0].memory_maps()]
+        ours = "granian" if any("granian" in path for path in libraries) else "uvicorn"
+        for case in (GET_ONE, GET_5, POST):
+            titled = case._replace(title=f"{case.title}, through `benzene run`, which uses {ours}")
+            compare(titled, servers, {"fastapi on uvicorn": 3, f"bare on {ours}": 0.8})
