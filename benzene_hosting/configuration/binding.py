@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, ValidationError
 
 from benzene import StartupError
 from benzene.container.hints import name_of
@@ -12,9 +12,8 @@ from benzene_hosting.configuration.entries import Entry, below, fold
 from benzene_hosting.configuration.fields import is_settings_class, members
 from benzene_hosting.configuration.invalid import Invalid
 from benzene_hosting.configuration.layers import Layer, Rank
-from benzene_hosting.configuration.shaping import Shaper
-
-_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
+from benzene_hosting.configuration.nested import Validation
+from benzene_hosting.configuration.shaping import Key, Shaper
 
 
 class Binding:
@@ -22,7 +21,10 @@ class Binding:
 
     def __init__(self, layers: Sequence[Layer], section: str, entries: Sequence[Entry]) -> None:
         self._layers, self._section, self._entries = layers, section, entries
-        self.shaper = Shaper(self._create_settings)
+        self.shaper = Shaper(marks_keys=True)
+        self._validation = Validation(self._create_from_keys)
+        #: The `BaseSettings` objects, whose values a validator's message must not show either.
+        self._made: list[Any] = []
         #: The entries that were looked at.
         self.read: list[Entry] = []
         #: By the `id` of each `BaseSettings` object, the entries that it was made from.
@@ -36,8 +38,10 @@ class Binding:
             if is_settings_class(model) and not self._section:
                 # The class itself says which variables are its own.
                 keys = [entry for entry in self._entries if not Rank.DOTENV <= entry.layer < Rank.OVERRIDES]
-                return self._create_settings(model, keys, {}, bare=True)
+                return self._create_settings(model, keys, {}, {}, bare=True)
             return self._create_from_section(model)
+        except Invalid as invalid:
+            return invalid
         except PydanticUserError as error:
             raise StartupError(
                 f"The settings {name_of(model)} cannot be validated: {error.message}"
@@ -56,27 +60,47 @@ class Binding:
             if field.init and (field.name in values or given[field.name] != default):
                 hint, entries = fields[fold(field.name)].hint, below(self._entries, field.name)
                 try:
-                    value = _validate(hint, values.get(field.name, given[field.name]))
+                    value = self._validation.validate(hint, values.get(field.name, given[field.name]))
                     object.__setattr__(options, field.name, value)
                 except ValidationError as error:
-                    invalid = Invalid(error, hint, entries, values.get(field.name))
+                    invalid = Invalid(error, hint, entries, (values.get(field.name), self._made))
                     yield from invalid.problems(f"{self._section}:{field.name}")
 
     def _create_from_section(self, model: Any) -> Any:
         entries = list(filter(_is_for_a_model, self._entries))
         self.read += entries
         values = self.shaper.shape(model, entries) if entries else self.shaper.model(model, [], {})
-        if isinstance(values, Invalid) or (is_settings_class(model) and isinstance(values, model)):
-            return values
         if not isinstance(values, dict | model):
             raise StartupError(f"{entries[-1]} must be a section with the settings of {name_of(model)}.")
+        if is_settings_class(model):
+            return self._create_from_keys(model, values) if isinstance(values, dict) else values
         try:
-            return _validate(model, values)
+            return self._validation.validate(model, values)
         except ValidationError as error:
-            return Invalid(error, model, entries, values)
+            raise Invalid(error, model, entries, (values, self._made)) from None
+
+    def _create_from_keys(self, cls: Any, values: dict[str, Any]) -> Any:
+        """What a validator has added goes to the constructor, as it does in pydantic-settings."""
+        entries: list[Entry] = []
+        given: dict[str, Any] = {}
+        arguments: dict[str, Any] = {}
+        for key, value in values.items():
+            if not isinstance(key, Key):
+                arguments[key] = value
+            elif key.entries:
+                entries += key.entries_for(value)
+                given |= key.given
+            else:
+                given[str(key)] = value
+        return self._create_settings(cls, entries, given, arguments)
 
     def _create_settings(
-        self, cls: Any, entries: Sequence[Entry], given: dict[str, Any], bare: bool = False
+        self,
+        cls: Any,
+        entries: Sequence[Entry],
+        given: dict[str, Any],
+        arguments: dict[str, Any],
+        bare: bool = False,
     ) -> Any:
         # Imported here, so that only a service with a `BaseSettings` class pays for it on a cold start.
         from benzene_hosting.configuration.class_sources import ClassSources
@@ -84,15 +108,16 @@ class Binding:
 
         reader = SettingsClass(cls, ClassSources(cls, self._layers, bare=bare), self.shaper, entries, given)
         try:
-            settings = reader.create()
+            settings = reader.create(self._validation, arguments)
         except ValidationError as error:
-            return Invalid(error, cls, reader.entries.all, reader.values)
+            raise Invalid(error, cls, reader.entries.all, (reader.values, self._made)) from None
         except StartupError:
             raise
         except Exception as error:  # The class's own sources may be files or remote services.
             raise StartupError(f"The settings {name_of(cls)} cannot be read: {error}") from error
         finally:
             self.read += [*reader.entries.all, *reader.entries.variables]
+        self._made.append(settings)
         self.origins[id(settings)] = reader.entries.all
         return settings
 
@@ -101,8 +126,3 @@ def _is_for_a_model(entry: Entry) -> bool:
     """A variable that merely has the section's name, such as DATABASE=orders, is someone else's."""
     is_object = str(entry.value).lstrip().startswith("{")
     return bool(entry.path or is_object or (entry.layer < Rank.DOTENV and entry.value))
-
-
-def _validate(hint: Any, values: Any) -> Any:
-    config = _ANY_CLASS if members(hint) is None else None  # A model or dataclass brings its own.
-    return TypeAdapter(hint, config=config).validate_python(values, strict=False)

@@ -122,10 +122,11 @@ def _name(source: Source) -> str:
 
 
 def _origin(source: Source, rank: int) -> Entry:
-    """A source that we do not know may be a vault, so its values are secret."""
+    """A source that we do not know may be a vault, and a validator may pass a secret to the constructor."""
     if rank == Rank.ENVIRONMENT:
         return Entry((), None, "", "the environment", rank)
-    secret = not isinstance(source, InitSettingsSource | DotEnvSettingsSource | CliSettingsSource)
+    known = isinstance(source, InitSettingsSource | DotEnvSettingsSource | CliSettingsSource)
+    secret = not known or type(source) is InitSettingsSource
     return Entry((), None, "", _name(source), rank, secret)
 
 

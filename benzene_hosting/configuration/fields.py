@@ -89,20 +89,15 @@ def has_other_spelling(hint: Any, value: Any) -> bool:
     return any(has_other_spelling(argument, each) for argument in get_args(hint) for each in inner)
 
 
-def settings_factories(cls: Any, fields: dict[str, Member]) -> dict[str, type]:
-    """By key, each `default_factory` that is a `BaseSettings` class, or a class that holds one."""
-    factories = {member.key: field.default_factory for member, field in _declared(cls, fields)}
-    return {key: each for key, each in factories.items() if members(each) and holds_settings_class(each)}
-
-
 def defaults(cls: Any, fields: dict[str, Member]) -> dict[str, Any]:
     """The defaults that a later layer may change one key of."""
-    found, left_out = {}, settings_factories(cls, fields)
+    found = {}
     for member, field in _declared(cls, fields):
         factory, hint = field.default_factory, underlying(member.hint)
         simple = callable(factory) and not getattr(field, "default_factory_takes_validated_data", False)
         nests = members(hint) is not None or class_of(hint) in (*DICTIONARIES, *LISTS) or union_members(hint)
-        found[member.key] = factory() if simple and nests and member.key not in left_out else field.default
+        reads_variables = members(factory) and holds_settings_class(factory)
+        found[member.key] = factory() if simple and nests and not reads_variables else field.default
     return found
 
 

@@ -10,30 +10,26 @@ from benzene_hosting.configuration.fields import variable_of
 from benzene_hosting.configuration.values import walk
 
 
-class Invalid:
-    """Stands for settings that failed. Where it is nested, validation refuses it and goes on to the other fields."""
+class Invalid(ValueError):
+    """Settings that failed. Where they are nested, pydantic notes this and goes on to the other fields."""
 
     def __init__(self, error: ValidationError, hint: Any, entries: Sequence[Entry], values: Any) -> None:
+        super().__init__("The settings are invalid.")
         self._error, self._hint, self._entries, self._values = error, hint, entries, values
-
-    def __getattr__(self, name: str) -> Any:
-        # With `from_attributes`, pydantic would take a missing attribute to mean the field's default.
-        raise (AttributeError if name.startswith("_") else ValueError)(name)
 
     def problems(self, section: str, outer_variable: str = "") -> Iterator[str]:
         def locate(path: str) -> tuple[str, str]:
             key = ":".join(filter(None, [section, path]))
             return key, variable_of(self._hint, path, outer_variable or section)
 
-        for path, value in walk(self._values):
-            if isinstance(value, Invalid):
-                yield from value.problems(*locate(path))
         for item in self._error.errors(include_url=False):
             path = ":".join(map(str, item["loc"]))
             key, variable = locate(path)
-            if item["type"] == "missing":
+            if isinstance(nested := item.get("ctx", {}).get("error"), Invalid):
+                yield from nested.problems(key, variable)
+            elif item["type"] == "missing":
                 yield missing_setting(key, variable)
-            elif not isinstance(item["input"], Invalid):
+            else:
                 reason = item["msg"] if item["type"] in ("literal_error", "enum") else self._mask(item["msg"])
                 entries = below(self._entries, path)
                 where = f" (from {entries[-1].source})" if entries else ""

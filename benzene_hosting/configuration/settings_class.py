@@ -10,6 +10,7 @@ from benzene_hosting.configuration.class_entries import ClassEntries
 from benzene_hosting.configuration.class_sources import ClassSources
 from benzene_hosting.configuration.entries import Entry
 from benzene_hosting.configuration.fields import Member, defaults, has_other_spelling, holds_settings_class
+from benzene_hosting.configuration.nested import Validation
 from benzene_hosting.configuration.shaping import Shaper
 
 Values = dict[str, Any]
@@ -33,19 +34,16 @@ class SettingsClass:
         #: What was last validated.
         self.values: Values = {}
 
-    def create(self) -> BaseSettings:
-        # The library's hooks are class methods, so a subclass carries ours while the object is made.
+    def create(self, validation: Validation, arguments: Values) -> Any:
         # Sources that we built ourselves would lack what the class's own `__init__` passes, such as `_env_file`.
-        namespace = {
-            "__module__": self._cls.__module__,
-            "settings_customise_sources": staticmethod(lambda _, **sources: self._sources.arrange(**sources)),
-            "add_benzene_layers": model_validator(mode="wrap")(
+        return validation.construct(
+            self._cls,
+            arguments,
+            settings_customise_sources=staticmethod(lambda _, **sources: self._sources.arrange(**sources)),
+            add_benzene_layers=model_validator(mode="wrap")(
                 lambda cls, merged, handler: self._validate(merged, handler)
             ),
-        }
-        settings: BaseSettings = type(self._cls.__name__, (self._cls,), namespace)()
-        object.__setattr__(settings, "__class__", self._cls)  # Or it could not be compared or pickled.
-        return settings
+        )
 
     def _validate(self, merged: Any, validate: Callable[[Any], Any]) -> Any:
         if not isinstance(merged, dict):  # A validator of the class is assigning to a field.
@@ -59,7 +57,7 @@ class SettingsClass:
             if not self.entries.of(refused):
                 raise
         # Only what the class alone would refuse is read by our rules: `a,b`, `1.00:00` or an enum's name.
-        self.values = self._by_our_rules(self.values, refused)
+        self.values = self._by_our_rules(self._with_our_keys(merged), refused)
         return validate(self.values)
 
     def _with_our_keys(self, merged: Values) -> Values:
@@ -70,8 +68,7 @@ class SettingsClass:
         unknown = [entry for entry in entries.added if entries.member(entry.path[0]) is None]
         values = self._over(self._given, merged)
         values = self._over(values, self._shape(entries.of(nesting | added) + unknown))
-        values = self._by_our_rules(values, self._spelt_otherwise(values))
-        return self._shaper.with_default_settings(self._cls, entries.fields, values)
+        return self._by_our_rules(values, self._spelt_otherwise(values))
 
     def _spelt_otherwise(self, values: Values) -> set[Member]:
         """The fields in which a nested model would ignore a key, such as `HostName` for `host_name`."""

@@ -1,12 +1,13 @@
 """Arranges entries into the shape of a settings type, ready for pydantic to validate."""
 
 from collections import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from types import NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from benzene.container.hints import class_of, underlying, union_members
-from benzene_hosting.configuration.entries import Entry, children, flatten, split
+from benzene_hosting.configuration.entries import Entry, children, flatten, fold, split
 from benzene_hosting.configuration.fields import (
     DICTIONARIES,
     LISTS,
@@ -15,12 +16,34 @@ from benzene_hosting.configuration.fields import (
     holds_settings_class,
     is_settings_class,
     members,
-    settings_factories,
 )
 from benzene_hosting.configuration.values import read_json, read_list, read_scalar
 
-#: Creates a `BaseSettings` object from its class, its section's entries and the values that it has in code.
-CreateSettings = Callable[[Any, Sequence[Entry], dict[str, Any]], Any]
+
+class Key(str):
+    """A key of the dictionary that stands for a `BaseSettings` object until validation makes it.
+
+    The entries rank among the class's own sources. The key carries them, since a validator may copy the dictionary.
+    """
+
+    cls: type
+    entries: list[Entry]
+    #: The field's value in code, under its key, if it has one.
+    given: dict[str, Any]
+    #: The value before any validator saw it.
+    original: Any
+
+    def __deepcopy__(self, memo: object) -> "Key":
+        return self
+
+    def entries_for(self, value: Any) -> list[Entry]:
+        """A value that a validator has changed stays in the layer of the one that it replaces."""
+        if value == self.original:
+            return self.entries
+        secret = any(entry.secret for entry in self.entries)
+        return list(
+            flatten(value, self.entries[-1]._replace(path=(str(self),), key=str(self), secret=secret))
+        )
 
 
 class Unknown(NamedTuple):
@@ -34,20 +57,21 @@ class Unknown(NamedTuple):
 
 
 class Shaper:
-    def __init__(self, create_settings: CreateSettings | None = None) -> None:
-        self._create_settings = create_settings
+    def __init__(self, *, marks_keys: bool = False) -> None:
+        self._marks_keys = marks_keys
         self.unknown: list[Unknown] = []
 
     def shape(self, hint: Any, entries: Sequence[Entry], base: Any = None) -> Any:
         """`base` is the value given in code, whose other members and keys are kept."""
         hint, last = underlying(hint), entries[-1]
-        if last.parsed and not last.path and not _is_empty_object(last) and not holds_settings_class(hint):
+        lists_settings = isinstance(last.value, list) and holds_settings_class(hint)
+        if last.parsed and not last.path and not _is_empty_object(last) and not lists_settings:
             return last.value  # The class's own options have decided how it is read.
         if options := union_members(hint):
             blank = last.value is None or (last.value == "" and str not in options)
             if NoneType in options and not last.path and blank:
                 return None
-            return self.shape(_choose(options, entries, base), entries, base)
+            return self.shape(choose(options, entries, base), entries, base)
         cls = class_of(hint)
         if cls in LISTS or (hint in (Any, object) and _changes_an_item(entries, base)):
             return self._list(hint, entries, base)
@@ -63,19 +87,11 @@ class Shaper:
         return self.model(cls, entries, given)
 
     def model(self, cls: Any, entries: Sequence[Entry], given: dict[str, Any]) -> Any:
-        if self._create_settings and is_settings_class(cls):
-            return self._create_settings(cls, entries, given)
+        if self._marks_keys and is_settings_class(cls):
+            return dict(_marked_items(cls, entries, given))
         fields = members(cls) or {}
         open_ended = getattr(cls, "model_config", {}).get("extra") == "allow"
-        values = given | self.record(fields, entries, defaults(cls, fields) | given, open_ended)
-        return self.with_default_settings(cls, fields, values)
-
-    def with_default_settings(
-        self, cls: Any, fields: dict[str, Member], values: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Stand in for each `default_factory` that would read the environment itself."""
-        factories = settings_factories(cls, fields).items()
-        return values | {key: self.model(factory, [], {}) for key, factory in factories if key not in values}
+        return given | self.record(fields, entries, defaults(cls, fields) | given, open_ended)
 
     def record(
         self,
@@ -93,7 +109,7 @@ class Shaper:
         for name, found in named.items():
             if open_ended:
                 written = split(found[0].key)[-1 - len(found[0].path)]
-                grouped[Member(written, written.lower() if written.isupper() else written, Any)] = found
+                grouped[Member(written, _as_key(written), Any)] = found
             else:
                 names = [member.name for member in fields.values()]
                 beside = {
@@ -142,6 +158,30 @@ class Shaper:
         return [items[index] for index in sorted(items)]
 
 
+def _marked_items(cls: type, entries: Sequence[Entry], given: dict[str, Any]) -> Iterator[tuple[Key, Any]]:
+    """What is set for a `BaseSettings` class from outside it. A validator may have a use for an unknown key."""
+    fields = members(cls) or {}
+    grouped: dict[str, list[Entry]] = {name: [] for name in given}
+    for entry in entries:
+        written = entry.path[0].partition(":")[0]
+        member = fields.get(fold(written))
+        name = written if entry.parsed else member.key if member else _as_key(written)
+        grouped.setdefault(name, []).append(entry)
+    for name, found in grouped.items():
+        member = fields.get(fold(name))
+        hint = member.hint if member and not all(entry.parsed for entry in found) else Any
+        inner = sorted(chain(*children(found).values()), key=lambda entry: entry.layer)
+        key = Key(name)
+        key.cls, key.entries, key.given = cls, found, {name: given[name]} if name in given else {}
+        if found:  # Shaped twice, because a validator may change its copy in place.
+            key.original = Shaper().shape(hint, inner, given.get(name))
+        yield key, Shaper().shape(hint, inner, given.get(name)) if found else given[name]
+
+
+def _as_key(written: str) -> str:
+    return written.lower() if written.isupper() else written
+
+
 def _is_index(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 10
 
@@ -168,7 +208,7 @@ def _expand(entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in expanded if entry.path or (entry is last and not _is_empty_object(entry))]
 
 
-def _choose(options: Sequence[Any], entries: Sequence[Entry], base: Any) -> Any:
+def choose(options: Sequence[Any], entries: Sequence[Entry], base: Any) -> Any:
     """The member of a union that the entries describe: by a tag such as `kind`, then by the keys that it takes."""
     options = [underlying(option) for option in options if option is not NoneType]
     if len(options) == 1:
