@@ -18,6 +18,8 @@ from benchmarks.domain import (
 )
 from benchmarks.harness import best_times
 
+NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
+
 
 async def floor(scope, receive, send):
     if scope["type"] != "http":
@@ -64,7 +66,7 @@ def fastapi_app():
     return _fastapi_with(pricing)
 
 
-def fastapi_globals_app():
+def fastapi_globals_app(**options):
     """The singletons are module globals, which saves FastAPI two dependencies."""
     from fastapi import Depends
 
@@ -74,13 +76,13 @@ def fastapi_globals_app():
     async def pricing(work: Annotated[UnitOfWork, Depends(work)]) -> Pricing:
         return Pricing(work, CLOCK)
 
-    return _fastapi_with(pricing)
+    return _fastapi_with(pricing, **options)
 
 
-def _fastapi_with(pricing):
+def _fastapi_with(pricing, **options):
     from fastapi import Depends, FastAPI
 
-    app = FastAPI()
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY, **options)
 
     @app.post("/orders", status_code=201)
     async def create(order: PeerOrder, pricing: Annotated[Pricing, Depends(pricing)]) -> PeerReceipt:

@@ -9,11 +9,11 @@ from typing import Annotated
 import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import Depends, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from benchmarks import asgi_peers
-from benchmarks.domain import CLOCK, STORE, PeerOrder, PeerReceipt, Pricing, UnitOfWork, order_json
+from benchmarks.domain import order_json
 from benchmarks.harness import best_times, report
 from benchmarks.workload import BenchStartup
 from benzene_hosting import HostBuilder
@@ -24,11 +24,32 @@ from benzene_hosting.http import asgi_app
 ISSUER, AUDIENCE, SCOPE = "https://issuer.test", "orders", "orders:write"
 PRIVATE = rsa.generate_private_key(65537, 2048)
 PUBLIC = PRIVATE.public_key()
+PEM = PUBLIC.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def token(subject, lifetime=3600):
+    now = int(time.time())
+    claims = {
+        "iss": ISSUER,
+        "aud": AUDIENCE,
+        "sub": subject,
+        "scope": SCOPE,
+        "iat": now,
+        "exp": now + lifetime,
+    }
+    return jwt.encode(claims, PRIVATE, "RS256", {"kid": "one"})
 
 
 def bearer(subject):
-    claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": subject, "scope": SCOPE, "exp": int(time.time()) + 3600}
-    return b"authorization", b"Bearer " + jwt.encode(claims, PRIVATE, "RS256", {"kid": "one"}).encode()
+    return b"authorization", f"Bearer {token(subject)}".encode()
+
+
+def claims_of(token):
+    """As FastAPI's documentation advises, but with the key parsed once."""
+    try:
+        return jwt.decode(token, PUBLIC, ["RS256"], audience=AUDIENCE, issuer=ISSUER)
+    except jwt.InvalidTokenError:
+        raise HTTPException(401) from None
 
 
 def benzene_app(authenticator):
@@ -39,35 +60,17 @@ def benzene_app(authenticator):
 
 
 def bearer_app():
-    pem = PUBLIC.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return benzene_app(BearerAuth(issuer=ISSUER, audience=AUDIENCE, key=pem))
+    return benzene_app(BearerAuth(issuer=ISSUER, audience=AUDIENCE, key=PEM))
 
 
 def fastapi_app():
-    """As FastAPI's documentation advises, but with the key parsed once."""
-
     async def caller(given: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> dict:
-        try:
-            claims = jwt.decode(given.credentials, PUBLIC, ["RS256"], audience=AUDIENCE, issuer=ISSUER)
-        except jwt.InvalidTokenError:
-            raise HTTPException(401) from None
+        claims = claims_of(given.credentials)
         if SCOPE not in claims["scope"].split():
             raise HTTPException(403)
         return claims
 
-    async def work() -> UnitOfWork:
-        return UnitOfWork(STORE)
-
-    async def pricing(work: Annotated[UnitOfWork, Depends(work)]) -> Pricing:
-        return Pricing(work, CLOCK)
-
-    app = FastAPI()
-
-    @app.post("/orders", status_code=201, dependencies=[Depends(caller)])
-    async def create(order: PeerOrder, pricing: Annotated[Pricing, Depends(pricing)]) -> PeerReceipt:
-        return PeerReceipt(customer_id=order.customer_id, total=pricing.total(order))
-
-    return app
+    return asgi_peers.fastapi_globals_app(dependencies=[Depends(caller)])
 
 
 def calling(app, headers, lines=3):

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 import time
+from collections.abc import AsyncIterator
 
 import dishka
 import wireup
@@ -17,35 +18,45 @@ from benzene_hosting import HostBuilder
 from benzene_hosting.http import HttpRoute, asgi_app
 
 
-async def scopes():
+async def open_work(store: Store) -> AsyncIterator[UnitOfWork]:
+    yield UnitOfWork(store)
+    store.committed = True
+
+
+async def scopes(title, work):
+    """`work` makes the unit of work: its class, or a generator factory."""
     provider = dishka.Provider()
     provider.provide_all(Store, Clock, scope=dishka.Scope.APP)
-    provider.provide_all(UnitOfWork, Pricing, scope=dishka.Scope.REQUEST)
+    provider.provide_all(work, Pricing, scope=dishka.Scope.REQUEST)
     dishkas = dishka.make_async_container(provider)
     marked = [
         *map(wireup.injectable, (Store, Clock)),
-        *map(wireup.injectable(lifetime="scoped"), (UnitOfWork, Pricing)),
+        *map(wireup.injectable(lifetime="scoped"), (work, Pricing)),
     ]
     wireups = wireup.create_async_container(injectables=marked)
+    builder = HostBuilder(BenchStartup).with_services(lambda services: services.add_scoped(UnitOfWork, work))
 
-    def case(open_scope):
+    async def case(open_scope):
         async def one():
             async with open_scope() as scope:
                 await scope.get(Pricing)
 
+        async with open_scope() as scope:
+            store = (await scope.get(UnitOfWork)).store
+        assert hasattr(store, "committed") == (work is open_work), open_scope
         return one
 
     async def floor():
         Pricing(UnitOfWork(STORE), CLOCK)
 
-    async with HostBuilder(BenchStartup).build() as host:
+    async with builder.build() as host:
         cases = {
-            "benzene": case(host.scope),
-            "dishka": case(dishkas),
-            "wireup": case(wireups.enter_scope),
+            "benzene": await case(host.scope),
+            "dishka": await case(dishkas),
+            "wireup": await case(wireups.enter_scope),
             "floor": floor,
         }
-        report("One scope", await best_times(cases, 20_000), targets={"dishka": 2, "wireup": 1})
+        report(title, await best_times(cases, 20_000), targets={"dishka": 2, "wireup": 1})
 
 
 def grown(count):
@@ -95,7 +106,8 @@ async def memory():
 
 
 async def main():
-    await scopes()
+    await scopes("One scope", UnitOfWork)
+    await scopes("One scope with a generator factory", open_work)
     await memory()
     await growth()
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 
+from benchmarks.harness import report
 from tests.servers import HOST
 from tests.servers.process import ROOT, Child, Server
 
@@ -80,11 +81,12 @@ def serving(servers):
         yield {name: stack.enter_context(server) for name, server in servers.items()}
 
 
-def best_loads(servers, *request, connections=32, rounds=3):
-    """By name, the best requests a second and the best CPU µs of interleaved rounds."""
+def compare(title, servers, request, targets, connections=32, rounds=3):
+    """Print each server's best figures from interleaved rounds."""
     runs = {name: [] for name in servers}
     for _ in range(rounds):
         for name, server in servers.items():
             runs[name].append(server.load(*request, connections))
     rates = {name: max(rate for rate, _ in each) for name, each in runs.items()}
-    return rates, {name: min(cpu for _, cpu in each) for name, each in runs.items()}
+    notes = {name: f"{min(cpu for _, cpu in each):7.1f} CPU µs" for name, each in runs.items()}
+    report(title, rates, "req/s", targets, higher_is_better=True, notes=notes)

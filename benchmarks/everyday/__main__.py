@@ -10,7 +10,7 @@ from benchmarks.harness import best_times
 #: What it takes to profile one case.
 __all__ = ["CASES", "best_times", "caller", "running"]
 
-PARTS = ("calls", "sockets", "postgres")
+PARTS = ("calls", "observed", "sockets", "postgres")
 
 if __name__ == "__main__":
     if unknown := [part for part in sys.argv[1:] if part not in PARTS]:

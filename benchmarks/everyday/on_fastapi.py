@@ -6,12 +6,12 @@ from uuid import UUID
 
 from fastapi import Depends, FastAPI, HTTPException
 
+from benchmarks.asgi_peers import NO_TELEMETRY
 from benchmarks.everyday import shop
 from benchmarks.everyday.shop import EVERYDAY, Audit, Cache, Events, Locks, State, UnitOfWork
 
 #: A dependency that closes, and so commits, before the response, as ours does.
 Scoped = partial(Depends, scope="function")
-NO_TELEMETRY = {"tracing": False, "metrics": False, "logs": False}
 
 
 def empty_app(shape=EVERYDAY, telemetry=NO_TELEMETRY, **options):

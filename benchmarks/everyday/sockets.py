@@ -4,7 +4,6 @@ import json
 
 from benchmarks import load
 from benchmarks.everyday.calls import FRAMEWORKS, GET_5, GET_ONE, POST
-from benchmarks.harness import report
 
 SERVERS = ("uvicorn", "granian")
 
@@ -14,9 +13,7 @@ def compare(case, servers, targets, **options):
     answers = {name: server.ask(*request) for name, server in servers.items()}
     for name, (code, body) in answers.items():
         assert code in case.codes and json.loads(body) == json.loads(answers["benzene"][1]), (name, answers)
-    rates, times = load.best_loads(servers, *request, **options)
-    notes = {name: f"{time:7.1f} CPU µs" for name, time in times.items()}
-    report(case.title, rates, "req/s", targets, higher_is_better=True, notes=notes)
+    load.compare(case.title, servers, request, targets, **options)
 
 
 def main():
