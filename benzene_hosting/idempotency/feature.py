@@ -12,7 +12,7 @@ from benzene.logs import log
 from benzene.topics import RESERVED_PREFIX, topic_matcher
 from benzene_hosting.configuration import Seconds
 from benzene_hosting.host import AppBuilder, Host, add_store, unmatched_globs
-from benzene_hosting.idempotency.caller import Arrival
+from benzene_hosting.idempotency.arrival import Arrivals
 from benzene_hosting.idempotency.claim import REAL_PAUSE, Claim, Terms
 from benzene_hosting.idempotency.identity import Identifier, Identity, digest, is_read, replies
 from benzene_hosting.idempotency.origin import RECEIVER, Origins
@@ -67,9 +67,9 @@ class Idempotency(Feature):
         if self.caller is not None and not callable(self.caller):
             raise StartupError(f"{self!r} takes a function of the context as `caller`.")
         self._store_key = add_store(app, self, self.store, IdempotencyStore, MemoryIdempotencyStore)
-        if self.caller is None and Arrival not in app.services:
-            app.services.add_singleton(Arrival)
-            app.use(Arrival, stage=Stage.ARRIVAL)
+        if self.caller is None and Arrivals not in app.services:
+            app.services.add_instance(Arrivals, arrivals := Arrivals())
+            app.use(arrivals, stage=Stage.ARRIVAL)
 
     def bind(self, host: Host) -> None:
         self._serializer, self._health = host.serializer, host.health
@@ -81,6 +81,8 @@ class Idempotency(Feature):
             host.warnings.append(f"{self.section}:topics has {glob!r}, which matches no topic.")
 
     async def start(self, host: Host) -> None:
+        if self.caller is None:
+            (await host.get(Arrivals)).start(host)
         self._store: IdempotencyStore = await host.get(self._store_key)
         self._terms = Terms(self._store, host.clock, host.backoff, self.lease, self.keep, self.store_timeout)
 
@@ -115,7 +117,7 @@ class Idempotency(Feature):
             context.result = _NO_STORE
             return None
         if isinstance(outcome, Claim):
-            return await self._run_first(context, next, target, outcome, identity.request)
+            return await self._run_first(context, next, target, outcome, identity)
         return self._answer(context, target, outcome, identity)
 
     async def _claim(self, context: Context, identity: Identity) -> Claim | _Held:
@@ -151,7 +153,7 @@ class Idempotency(Feature):
         return claim
 
     async def _run_first(
-        self, context: Context, next: Next, target: Target, claim: Claim, request: Record
+        self, context: Context, next: Next, target: Target, claim: Claim, identity: Identity
     ) -> None:
         claim.keep_alive()
         earlier = context.response_headers.pairs() if context.has_response_headers else ()
@@ -159,7 +161,8 @@ class Idempotency(Feature):
         if context.result is None or not context.result.is_successful:
             context.items[Claim] = claim
             return
-        record, payload = record_result(context, target, self._serializer, request, earlier)
+        self._origins.note_reads(context, target, identity)
+        record, payload = record_result(context, target, self._serializer, identity.request, earlier)
         if await claim.is_held():
             claim.completion = write_completion(record, payload, self._store.max_record_size)
         else:
@@ -170,7 +173,7 @@ class Idempotency(Feature):
         record, payload = held
         if not identity.has_request_of(record):
             context.result = _OTHER_REQUEST
-        elif differences := self._origins.differences(record, identity.request):
+        elif differences := self._origins.differences(record, context, target, identity):
             problem = _OTHER_CALLER if RECEIVER.isdisjoint(differences) else _OTHER_SERVICE
             advice = f"If not, list the names in {self.section}:ignore."
             log.warning(f"{problem} {advice}", differences=differences[:10])

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, Callable
 from functools import partial
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from benzene import Context, Serializer
@@ -12,6 +13,7 @@ from benzene_hosting.idempotency.record import Record
 from benzene_hosting.parts import AUTHENTICATOR, FORMER_MESSAGE_ID, PRINCIPAL
 
 _CREDENTIALS: Final = ("authorization", "cookie", "x-api-key")
+_REPLIES: Final = attrgetter("replies")
 
 
 class Identity(NamedTuple):
@@ -81,7 +83,7 @@ def digest(*parts: Any) -> str:
 
 
 def replies(context: Context) -> bool:
-    return all(mount.replies for mount in context.invoker.mounts)
+    return all(map(_REPLIES, context.invoker.mounts))
 
 
 def is_read(context: Context) -> bool:

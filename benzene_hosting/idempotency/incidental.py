@@ -27,22 +27,26 @@ _TRACING: Final = """
     b3 x-b3-* x-datadog-* newrelic x-newrelic-* diagnostic-id request-context x-ot-span-context grpc-trace-bin
     grpc-tags-bin sw8 sw8-x x-dynatrace x-instana-? l5d-ctx-*
 """
+#: Where or what the client is. A tenant may be told by these, so they count once the application reads them.
+_OF_CLIENT: Final = """
+    x-forwarded-for x-original-forwarded-for *real-ip *client-ip *clientip *connecting-ip x-azure-socketip
+    x-envoy-external-address x-envoy-internal x-envoy-peer-metadata* x-forwarded-port x-forwarded-server
+    cloudfront-viewer-address cloudfront-viewer-asn cloudfront-viewer-city cloudfront-viewer-country*
+    cf-ip* x-vercel-ip-* fly-region user-agent x-user-agent accept-language mcp-session-id
+"""
 _CLIENTS: Final = """
-    accept accept-charset accept-encoding accept-language user-agent x-user-agent sec-ch-* sec-fetch-* sec-gpc dnt
+    accept accept-charset accept-encoding sec-ch-* sec-fetch-* sec-gpc dnt
     priority cache-control pragma date connection keep-alive te expect upgrade early-data alt-used
     rtt downlink ect save-data content-type content-length transfer-encoding http2-settings dpop
     grpc-encoding grpc-accept-encoding amz-sdk-* x-amz-user-agent x-goog-api-client x-stainless-*
-    x-stripe-client-telemetry x-cloudtasks-task* mcp-session-id mcp-protocol-version
+    x-stripe-client-telemetry x-cloudtasks-task* mcp-protocol-version
 """
 _PROXIES: Final = """
-    via cdn-loop x-forwarded-for x-forwarded-proto x-forwarded-port x-forwarded-scheme x-forwarded-server
-    x-forwarded-ssl x-forwarded-tlsversion x-original-forwarded-for x-scheme *real-ip *client-ip *clientip
-    *connecting-ip x-client-port x-request-start x-queue-start x-timer x-varnish fastly-ff akamai-origin-hop
-    max-forwards cf-ray cf-visitor cf-ip* x-amz-cf-id x-amzn-tls-* cloudfront-forwarded-proto cloudfront-is-*
-    cloudfront-viewer-address cloudfront-viewer-asn cloudfront-viewer-city cloudfront-viewer-country*
-    cloudfront-viewer-http-version cloudfront-viewer-tls x-azure-ref x-azure-socketip x-azure-requestchain*
-    x-arr-log-id x-vercel-id x-vercel-ip-* fly-region x-envoy-external-address x-envoy-internal
-    x-envoy-is-timeout-retry x-envoy-peer-metadata*
+    via cdn-loop x-forwarded-proto x-forwarded-scheme x-forwarded-ssl x-forwarded-tlsversion x-scheme
+    x-client-port x-request-start x-queue-start x-timer x-varnish fastly-ff akamai-origin-hop
+    max-forwards cf-ray cf-visitor x-amz-cf-id x-amzn-tls-* cloudfront-forwarded-proto cloudfront-is-*
+    cloudfront-viewer-http-version cloudfront-viewer-tls x-azure-ref x-azure-requestchain*
+    x-arr-log-id x-vercel-id x-envoy-is-timeout-retry
 """
 #: In `forwarded`, `baggage` and `cookie`, each of which may also name a tenant.
 _MEMBERS: Final = """
@@ -52,7 +56,16 @@ _MEMBERS: Final = """
 _CLAIMS: Final = """
     exp iat nbf jti at_hash c_hash sid session_state origin_jti event_id uti aio rh xms_ftd ipaddr cnf fva
 """
-_VARIABLES: Final = "current_async_library_cvar"
+_VARIABLES: Final = """
+    benzene_context benzene_actor benzene_relaying benzene:* calling_scope shielded waited_for
+    current_async_library_cvar decimal_context numpy.* _warnings_context
+    span *-span *sa_instance_state *.sentry-* *.exp *.iat *.nbf *.jti
+"""
+#: In `context.native`: what is compared elsewhere, the application itself, a client's port and a replica's address.
+_NATIVE: Final = """
+    headers body benzene_event.*headers benzene_event.cookies benzene_event.body *HttpRequest__body*
+    app router route endpoint starlette.* fastapi* client.1 server.0 http_version *requesttime *epoch *latency
+"""
 
 
 class Incidental:
@@ -60,12 +73,21 @@ class Incidental:
 
     def __init__(self, names: HeaderNames, of_brokers: list[str], more: list[str]) -> None:
         anywhere = [*_ENDINGS.split(), *more]
-        headers = [*(_TRACING + _CLIENTS + _PROXIES).split(), *of_brokers, *astuple(names), *anywhere]
+        headers = [
+            *(_TRACING + _OF_CLIENT + _CLIENTS + _PROXIES).split(),
+            *of_brokers,
+            *astuple(names),
+            *anywhere,
+        ]
         self.header = _matcher(headers)
         self.member = _matcher([*_MEMBERS.split(), *anywhere])
         self.variable = _matcher([*_VARIABLES.split(), *headers])
+        claims = [f"*claims.{claim}" for claim in _CLAIMS.split()]
+        self.native = _matcher([*_NATIVE.split(), *claims, *anywhere])
+        addresses = ["host", "forwarded", "client", "*sourceip", "*useragent", names.mcp_session]
+        self.of_client = _matcher([*_OF_CLIENT.split(), *addresses])
         self.claim = self.principal = _matcher([*_CLAIMS.split(), *anywhere])
-        self.route = _matcher(more)
+        self.route = self.client = _matcher(more)
 
 
 def _matcher(globs: list[str]) -> Callable[[str], bool]:

@@ -7,7 +7,7 @@ from typing import Any, Final
 from benzene import Context
 from benzene.dispatch.versions import Target
 from benzene_hosting.host import Host
-from benzene_hosting.idempotency.caller import caller_of
+from benzene_hosting.idempotency.caller import answers_to, asked_of, caller_of
 from benzene_hosting.idempotency.identity import Identity, replies
 from benzene_hosting.idempotency.incidental import Incidental
 from benzene_hosting.idempotency.record import Digests, Record
@@ -30,32 +30,53 @@ class Origins:
     def note(self, context: Context, target: Target, identity: Identity) -> None:
         """Add the message's origin to its record."""
         record, route = identity.request, _route_of(context)
-        component = target.handler.component
-        module = getattr(component.target, "__module__", "")
-        if not (replies(context) or self._is_named):
-            route["handler"] = f"{module}.{component.name}"
+        if not (self._is_named or replies(context)):
+            route["handler"] = f"{_module_of(target)}.{target.handler.component.name}"
         if self._knows_caller:
             route = {name: value for name, value in route.items() if name in RECEIVER}
         else:
-            caller = caller_of(context, module.partition(".")[0], self._incidental)
-            if sum(map(len, caller)) + 40 * len(caller) > _MAX_NAMES:
-                caller = {"header *": [ascii(sorted(caller.items()))]}
-            record.format, record.caller = 2, _digests(identity.key, caller)
+            caller = caller_of(context, _module_of(target).partition(".")[0], self._incidental)
+            record.format, record.caller = 2, _digests(identity.key, _bounded(caller))
         record.route = _digests(identity.key, route)
 
-    def differences(self, first: Record, repeat: Record) -> list[str]:
+    def note_reads(self, context: Context, target: Target, identity: Identity) -> None:
+        """After the handler, add what else its result may depend on."""
+        if not self._knows_caller and (asked := asked_of(context, self._incidental)):
+            record = identity.request
+            record.asked, record.answers = asked, self._answers(asked, context, target, identity)
+
+    def _answers(self, asked: list[str], context: Context, target: Target, identity: Identity) -> Digests:
+        found = answers_to(asked, context, _module_of(target).partition(".")[0], self._incidental)
+        return _digests(identity.key, _bounded(found))
+
+    def differences(self, first: Record, context: Context, target: Target, identity: Identity) -> list[str]:
         """A header that only one of them has is a difference. A part of the route that only one shows is none."""
+        repeat = identity.request
         found = [
             name
             for name, then in first.route.items()
             if repeat.route.get(name, then) != then and not self._incidental.route(name)
         ]
         if first.caller is not None and repeat.caller is not None:
-            for label in sorted(dict(first.caller.items() ^ repeat.caller.items())):
+            unshared = first.caller.items() ^ repeat.caller.items()
+            if first.asked and replies(context):
+                unshared |= (
+                    first.answers.items() ^ self._answers(first.asked, context, target, identity).items()
+                )
+            for label in sorted(dict(unshared)):
                 source, _, name = label.partition(" ")
                 if not getattr(self._incidental, source)(name):  # `ignore` may be newer than the record.
                     found.append(label)
         return found
+
+
+def _module_of(target: Target) -> str:
+    return getattr(target.handler.component.target, "__module__", "")
+
+
+def _bounded(values: dict[str, list[str]]) -> dict[str, list[str]]:
+    is_large = sum(map(len, values)) + 40 * len(values) > _MAX_NAMES
+    return {"header *": [ascii(sorted(values.items()))]} if is_large else values
 
 
 def _route_of(context: Context) -> dict[str, Any]:

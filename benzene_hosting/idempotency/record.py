@@ -29,6 +29,9 @@ class Record(msgspec.Struct, omit_defaults=True):
     masked: bool = False
     #: The headers, claims and so on that a repeat must share; `None` where the key alone says who called.
     caller: Digests | None = None
+    #: What else the application read, such as the client's address, and the values that a repeat must share.
+    asked: list[str] = []
+    answers: Digests = {}
     #: What the transport showed of the message's way, such as its routing key and its queue.
     route: Digests = {}
     #: `Context.appended_at`, where the key is a position in a stream.

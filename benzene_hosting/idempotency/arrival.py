@@ -1,0 +1,101 @@
+"""How a message came, and what the application has since asked of it.
+
+A client's address changes between honest tries, so it is compared only if the application has looked at it.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextvars import copy_context
+from functools import cache
+from typing import Any
+
+from benzene import Context, Headers, Next
+from benzene_hosting.host import Host
+from benzene_hosting.idempotency.identity import is_read, replies
+
+
+class Arrivals:
+    """Notes each message, since middleware may give it a key, or take a tenant's header away."""
+
+    def start(self, host: Host) -> None:
+        self._at_start = copy_context() if host.kind.runs_servers and not host.listens else None
+
+    async def handle(self, context: Context, next: Next) -> None:
+        if not is_read(context):
+            context.items[Arrival] = Arrival(context, self._at_start)
+        await next()
+
+
+class Arrival:
+    """It only takes copies. They are decoded if the message turns out to have a key."""
+
+    #: Code other than the framework's has had `context.native`.
+    native_read = False
+
+    def __init__(self, context: Context, at_start: Any) -> None:
+        headers, native, mounts = context.headers, context.native, context.invoker.mounts
+        # An envelope or a tool call has other headers than the request around it.
+        self._own = [] if hasattr(context, "route_values") else headers.pairs()
+        over_http = context.transport in ("http", "mcp") and isinstance(native, dict)
+        self._raw = tuple(native.get("headers", ())) if over_http else ()
+        # A caller in this process, or someone else's ASGI middleware, can name a tenant with no header.
+        self._variables: Any = copy_context() if not mounts or at_start is not None else {}
+        # What was set at start-up, such as a pod's name for the log, differs between replicas.
+        self._old = (mounts and at_start) or {}
+        #: The names of the headers that have been asked for; `*` for all.
+        self.asked: set[str] = set()
+        if mounts and replies(context):
+            headers.__class__ = _WatchedHeaders
+            headers.asked = self.asked  # type: ignore[attr-defined]
+            context.__class__ = _watched(type(context))  # type: ignore[arg-type]
+
+    def headers(self) -> list[tuple[str, str]]:
+        return self._own + [(name.decode("latin-1"), text.decode("latin-1")) for name, text in self._raw]
+
+    def variables(self) -> list[tuple[str, Any]]:
+        old = self._old
+        return [(each.name, value) for each, value in self._variables.items() if old.get(each) is not value]
+
+
+class _WatchedHeaders(Headers):
+    asked: set[str]
+
+    def __getitem__(self, name: str) -> str:
+        self.asked.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.asked.add(name)
+        return Headers.get(self, name, default)
+
+    def pop(self, name: str, *default: Any) -> Any:
+        self.asked.add(name)
+        return super().pop(name, *default)
+
+    def __iter__(self) -> Iterator[str]:
+        self.asked.add("*")
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self.asked.add("*")
+        return super().items()
+
+    def __copy__(self) -> Headers:
+        """`Retry` gives each attempt a copy."""
+        twin = self.lowered(super().items())
+        vars(twin).update(vars(self))
+        return twin
+
+
+def _get_native(context: Context) -> Any:
+    reader = sys._getframe(1).f_globals.get("__name__", "")
+    if not reader.startswith(("benzene.", "benzene_hosting.")) and (arrival := context.items.get(Arrival)):
+        arrival.native_read = True
+    return context.__dict__["native"]
+
+
+@cache
+def _watched(cls: type) -> type:
+    """The same class, but for noting who reads `native`. The application still gets the object itself."""
+    native = property(_get_native, lambda context, value: vars(context).update(native=value))
+    return type(cls.__name__, (cls,), {"native": native, "__module__": cls.__module__})

@@ -1,0 +1,92 @@
+"""Takes any object apart into named values that two tries of one request have in common."""
+
+import os
+import re
+import sys
+from bisect import insort
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from datetime import datetime, timedelta
+from enum import Enum
+from inspect import getmembers_static, ismemberdescriptor
+from itertools import count
+from types import NoneType
+from typing import Any, Final
+from uuid import UUID
+
+from benzene.serialization import has_fields
+
+_MOST_VALUES: Final = 1000
+_WHOLE: Final = (str, bytes, int, UUID, Enum, type, NoneType)
+_TIMES: Final = (float, datetime, timedelta)
+#: Their objects trace, log or schedule one try.
+_PLUMBING: Final = ("opentelemetry", "sentry_sdk", "ddtrace", "structlog", "logging", "asyncio", "_asyncio")
+#: What a library's connection, client or lock has.
+_CLOSERS: Final = ("close", "aclose", "dispose", "release")
+_NAMES_CALLER: Final = re.compile("tenant|(?<![a-z])org|account|customer|user", re.IGNORECASE).search
+#: OpenTelemetry ends the key of its baggage with an id of the process.
+_PROCESS_ID: Final = re.compile(r"(?<=^baggage)-[0-9a-f-]{36}$")
+
+
+class Contents:
+    """Everything counts, at any depth, unless it is known to change. `package` is the application's own."""
+
+    #: One of the values holds `native`, which is left out.
+    holds_native = False
+
+    def __init__(self, source: str, ignores: Callable[[str], bool], package: str, native: Any = None) -> None:
+        self.found: dict[str, list[str]] = {}
+        self._source, self._ignores, self._package, self._native = source, ignores, package, native
+
+    def add(self, name: str, value: Any) -> None:
+        self._room = _MOST_VALUES
+        try:
+            self._add(name, value, ())
+        except Exception:  # What cannot be compared must never pass for the same.
+            self._note(name, os.urandom(16))
+
+    def _add(self, name: str, value: Any, within: tuple[int, ...]) -> None:
+        self._room -= 1
+        if self._room < 0:
+            raise OverflowError
+        is_unset = not within and (value is None or value is ...)  # The latter is structlog's.
+        if is_unset or self._ignores(name):
+            return
+        if isinstance(value, _WHOLE):
+            self._note(name, value)
+        elif id(value) in within:
+            self._note(name, within.index(id(value)))
+        elif self._native and isinstance(value, Mapping) and getattr(value, "scope", value) is self._native:
+            self.holds_native = True
+        elif (members := self._members(name, value)) is not None:
+            room = self._room
+            for member, each in members:
+                self._add(f"{name}.{_PROCESS_ID.sub('', str(member))}", each, (*within, id(value)))
+            if room == self._room and (within or not isinstance(value, Mapping)):  # It has no members.
+                self._note(name, value)
+
+    def _members(self, name: str, value: Any) -> Iterable[tuple[Any, Any]] | None:
+        """`None` for a time, and for a library's span or connection, which are new on each try."""
+        kind = type(value)
+        if isinstance(value, Mapping):
+            return value.items()
+        if isinstance(value, Sequence):
+            return zip(getattr(kind, "_fields", count()), value, strict=False)
+        if isinstance(value, Set):
+            return (("*", each) for each in value)
+        library = kind.__module__.partition(".")[0]
+        if not (library == self._package or has_fields(kind) or _NAMES_CALLER(name.rpartition(".")[2])):
+            is_plumbing = library in _PLUMBING or any(hasattr(kind, method) for method in _CLOSERS)
+            if is_plumbing or isinstance(value, _TIMES):
+                return None
+        # The slots of a path or an address hold caches, and its text says all.
+        is_value = library in sys.stdlib_module_names and not hasattr(value, "__dict__")
+        return () if is_value else fields_of(value).items()
+
+    def _note(self, name: str, value: Any) -> None:
+        insort(self.found.setdefault(f"{self._source} {name}", []), ascii(value))
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    slots = getmembers_static(type(value), ismemberdescriptor) if hasattr(value, "__slots__") else ()
+    named = {name: getattr(value, name, None) for name, _ in slots if name != "__dict__"}
+    return {**getattr(value, "__dict__", {}), **named}
