@@ -6,7 +6,7 @@ A client's address changes between honest tries, so it is compared only if the a
 import sys
 from collections.abc import Iterator
 from contextvars import copy_context
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from benzene import Context, Headers, Next
@@ -33,9 +33,9 @@ class Arrival:
     native_read = False
 
     def __init__(self, context: Context, at_start: Any) -> None:
-        headers, native, mounts = context.headers, context.native, context.invoker.mounts
+        native, mounts = context.native, context.invoker.mounts
         # An envelope or a tool call has other headers than the request around it.
-        self._own = [] if hasattr(context, "route_values") else headers.pairs()
+        self._own = [] if hasattr(context, "route_values") else context.headers.pairs()
         over_http = context.transport in ("http", "mcp") and isinstance(native, dict)
         self._raw = tuple(native.get("headers", ())) if over_http else ()
         # A caller in this process, or someone else's ASGI middleware, can name a tenant with no header.
@@ -45,9 +45,13 @@ class Arrival:
         #: The names of the headers that have been asked for; `*` for all.
         self.asked: set[str] = set()
         if mounts and replies(context):
-            headers.__class__ = _WatchedHeaders
-            headers.asked = self.asked  # type: ignore[attr-defined]
             context.__class__ = _watched(type(context))  # type: ignore[arg-type]
+            if "headers" in context.__dict__:
+                self.watch(context.headers)
+
+    def watch(self, headers: Any) -> Any:
+        headers.__class__, headers.asked = _WatchedHeaders, self.asked
+        return headers
 
     def headers(self) -> list[tuple[str, str]]:
         return self._own + [(name.decode("latin-1"), text.decode("latin-1")) for name, text in self._raw]
@@ -87,15 +91,28 @@ class _WatchedHeaders(Headers):
         return twin
 
 
-def _get_native(context: Context) -> Any:
-    reader = sys._getframe(1).f_globals.get("__name__", "")
-    if not reader.startswith(("benzene.", "benzene_hosting.")) and (arrival := context.items.get(Arrival)):
-        arrival.native_read = True
-    return context.__dict__["native"]
-
-
 @cache
-def _watched(cls: type) -> type:
-    """The same class, but for noting who reads `native`. The application still gets the object itself."""
-    native = property(_get_native, lambda context, value: vars(context).update(native=value))
-    return type(cls.__name__, (cls,), {"native": native, "__module__": cls.__module__})
+def _watched(cls: Any) -> type:
+    """The same class, but for noting what is read. The application still gets `native` itself, not a proxy."""
+
+    class Watched(cls):  # type: ignore[misc]
+        @property
+        def native(self) -> Any:
+            if (
+                not sys._getframe(1)
+                .f_globals.get("__name__", "")
+                .startswith(("benzene.", "benzene_hosting."))
+            ):
+                self.items[Arrival].native_read = True
+            return self.__dict__["native"]
+
+        @native.setter
+        def native(self, value: Any) -> None:
+            self.__dict__["native"] = value
+
+        @cached_property
+        def headers(self) -> Any:
+            return self.items[Arrival].watch(super().headers)
+
+    Watched.__name__ = cls.__name__
+    return Watched

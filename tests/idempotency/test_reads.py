@@ -11,7 +11,6 @@ from uuid import uuid4
 
 import httpx
 import pytest
-from azure.functions import HttpRequest
 from fastapi import FastAPI, Request
 from opentelemetry import baggage
 from opentelemetry import context as otel
@@ -26,7 +25,7 @@ from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
 from benzene_hosting.limits import RateLimit, Retry
 from benzene_hosting.testing import TestHost
 from benzene_hosting.testing.aws import LambdaTestHost, http_event
-from benzene_hosting.testing.azure import TestFunctions
+from benzene_hosting.testing.azure import TestFunctions, http_request
 from tests.auth.tokens import bearer_auth
 from tests.grpc.support import Note, pb, serving
 from tests.idempotency.test_callers import CONFLICT, KEY, RAN, REPLAYED, Shop, per_try, post, refreshed
@@ -152,10 +151,8 @@ async def test_a_function_that_reads_its_event_replays_a_retry():
 
     async with TestFunctions((shop := Shop(lambda context: context.native, more=mount)).startup) as host:
         for n in "01":
-            headers = {**KEY, "x-request-id": n, "content-type": "application/json"}
-            reply = await host.trigger(
-                "http_trigger", HttpRequest("POST", "http://shop.test/orders", headers=headers, body=b"{}")
-            )
+            request = http_request("POST", "/orders", {}, {**KEY, "x-request-id": n})
+            reply = await host.trigger("http_trigger", request)
             assert reply.status_code == 201
     assert shop.runs == 1
 
