@@ -65,7 +65,7 @@ class NativeGuard:
             return True
         refusal = context.result or NO_RESULT
         trailers = [*context.response_headers.pairs(), (STATUS_TRAILER, refusal.status)]
-        native.set_code(code := self._statuses.code_of(refusal))
+        native.set_code(code := self._statuses.refusal_code_of(refusal))
         native.set_details(self._statuses.details_of(code, refusal)[0])
         native.set_trailing_metadata(tuple(write_metadata(trailers)))
         return False

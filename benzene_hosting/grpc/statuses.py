@@ -47,6 +47,11 @@ class Statuses:
             log.error("The GrpcStatusMapper gave no code", status=result.status, exc_info=error)
             return GrpcStatusMapper().to_code(result)
 
+    def refusal_code_of(self, refusal: Result[Any]) -> StatusCode:
+        """For a call that has no reply to give, and so cannot end with `OK`."""
+        codes = self.code_of(refusal), GrpcStatusMapper().to_code(refusal)
+        return next((code for code in codes if code is not StatusCode.OK), StatusCode.UNAUTHENTICATED)
+
     def details_of(self, code: StatusCode, result: Result[Any]) -> tuple[str, bytes]:
         """The detail text and the `google.rpc.Status`, which hold no more than the problem document does."""
         detail = None

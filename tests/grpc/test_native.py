@@ -10,7 +10,7 @@ import pytest
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from benzene_hosting.auth import Authenticator, BasicAuth, Principal
-from benzene_hosting.grpc import Grpc
+from benzene_hosting.grpc import Grpc, GrpcStatusMapper
 from tests.grpc.support import Transaction, pb, refusal, rpc, serving, soon
 
 Code = grpc.StatusCode
@@ -83,6 +83,22 @@ async def test_with_an_authenticator_only_a_known_caller_is_served(kind, method)
             assert trailers["www-authenticate"].startswith("Basic")
         assert servicer.seen == []
         assert await call(stub, method, metadata=KNOWN) == ["a"]
+
+
+@SHAPES
+@pytest.mark.parametrize(
+    ("mapped", "sent"), [(Code.OK, Code.UNAUTHENTICATED), (Code.NOT_FOUND, Code.NOT_FOUND)]
+)
+async def test_a_refusal_has_the_mappers_code_unless_that_is_ok(method, mapped, sent):
+    class Mapper(GrpcStatusMapper):
+        def to_code(self, result):
+            return mapped
+
+    def services(services):
+        services.add_singleton(GrpcStatusMapper, Mapper)
+
+    async with serving(lambda app: app.use(passwords()), services, mount_of(Async())) as stub:
+        assert (await refusal(call(stub, method))).code() == sent
 
 
 async def test_the_mounts_own_authenticator_counts():
