@@ -11,6 +11,7 @@ from benzene.container.services import APPLICATION, FRAMEWORK
 from benzene.container.signatures import Signature
 from benzene.errors import Problems
 from benzene_hosting.configuration import Configuration, fold, variable_name
+from benzene_hosting.host.gaps import CountingServices, Gaps
 from benzene_hosting.host.layers import Layer, layer_for
 from benzene_hosting.host.records import Middleware, RouteDeclaration
 from benzene_hosting.parts import Feature, HostKind, Mount, Part, PartFilter, Sender, Stage
@@ -30,9 +31,16 @@ class Parts:
     app: Any
 
     def __init__(
-        self, services: Services, config: Configuration, kind: HostKind, *, listens: bool, describing: bool
+        self,
+        services: CountingServices,
+        config: Configuration,
+        kind: HostKind,
+        *,
+        listens: bool,
+        describing: bool,
     ) -> None:
         self.problems = Problems()
+        self.gaps = Gaps(services, self.problems)
         #: Off where another server listens for the host.
         self.listens = listens
         #: The host will only be described, so its parts need no SDK or connection settings.
@@ -106,8 +114,11 @@ class Parts:
         if part not in self._copies:
             self._copies[part] = None
             self.sections.append(part.section)
-            with self.problems.gather():
+            try:
                 self._activate(part)
+            except StartupError as error:
+                self.problems += error.problems
+                self.gaps.note_failed(part)
         active: P | None = self._copies[part]
         return active
 
@@ -133,12 +144,12 @@ class Parts:
         self._copies[declared] = part
         if isinstance(part, Mount | Sender):
             self.layers[part] = self._arrange(part.middleware, outbound=isinstance(part, Sender))
-        with (
-            registering_as(self._services, type(part)),
-            suppress(StartupError) if self.describing else nullcontext(),
-        ):
-            part.configure(self.app)
-        self.in_use.append(part)
+        with self.gaps.gather(), registering_as(self._services, type(part)):
+            with suppress(StartupError) if self.describing else nullcontext():
+                part.configure(self.app)
+            self.in_use.append(part)
+        if part not in self.in_use:
+            self.gaps.note_failed(part)
 
     def choose(self, parts: Sequence[P], owner: str, role: str) -> P:
         """The one among several alternatives that the settings enable."""

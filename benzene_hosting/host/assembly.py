@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from benzene import Services, StartupError
+from benzene import Serializer, Services, StartupError
 from benzene.container import Container
 from benzene.container.components import Component
 from benzene.container.node import Lifetime
@@ -20,39 +20,51 @@ from benzene_hosting.host.activation import Parts
 from benzene_hosting.host.background import BackgroundService
 from benzene_hosting.host.defaults import resolve_defaults
 from benzene_hosting.host.host import Host
-from benzene_hosting.host.implicit import implicit_service
 from benzene_hosting.host.records import RegisteredPart
 from benzene_hosting.host.settings import HostSettings
+from benzene_hosting.host.stores import sections_read_at_start
 from benzene_hosting.parts import Mount
 
 
 def assemble(services: Services, parts: Parts, settings: HostSettings) -> Host:
     """Raises one `StartupError` with every problem."""
-    problems = parts.problems
-    targets = Targets(
-        services.instances(Handler), services.instances(Cast), services.instances(Target), problems
-    )
+    problems, gaps = parts.problems, parts.gaps
+    casts = [] if gaps.in_declarations else services.instances(Cast)
+    targets = Targets(services.instances(Handler), casts, services.instances(Target), problems)
     problems.extend(routing.build_routes(services, parts))
     problems.extend(checks.services_as_requests(services))
     problems.extend(checks.hooks_to_be_built(services))
     problems.extend(checks.sender_without_send(services))
-    endpoints = checks.merge_endpoints(services, targets, problems)
+    endpoints = checks.merge_endpoints(services, problems)
     singletons, scoped = _find_components(services, parts, targets)
     _register(services, singletons, scoped, (parts, parts.kind, problems, settings, targets))
-    host = _build_host(_build_container(services, singletons, scoped, settings, problems), problems)
+    container = _build_container(services, singletons, scoped, settings, parts)
+    faulty = resolve_defaults(container, problems)
+    host = _build_host(container, problems)
     host.endpoints, host.components = endpoints, [*scoped, *singletons]
-    problems.extend(routing.unrouted_declarations(services, host.outbound))
-    problems.extend(checks.uncarried_payloads(host.serializer, targets, services.instances(Declaration)))
+    if not gaps.in_declarations:
+        problems.extend(checks.endpoints_without_handlers(services, targets))
+        problems.extend(routing.unrouted_declarations(services, host.outbound))
+    if not gaps.in_services and Serializer not in faulty:  # Or this may not be the application's serializer.
+        problems.extend(checks.uncarried_payloads(host.serializer, targets, services.instances(Declaration)))
     if parts.describing:
         host.life_cycle.describe()
     else:
         host.life_cycle.bind()
-    problems.extend(host.config.misspellings())
-    problems.check()
+    if not gaps.in_services:  # Or the keys may be for settings that were not reached.
+        problems.extend(host.config.misspellings())
+    _report(problems, [error for error in faulty.values() if not isinstance(error, StartupError)])
     host.warnings += checks.topics_without_default(targets)
     host.warnings += checks.idle_globs(host.find_parts(Mount), targets)
-    host.warnings += host.config.warnings(parts.sections)
+    host.warnings += host.config.warnings([*parts.sections, *sections_read_at_start(container, host.config)])
     return host
+
+
+def _report(problems: Problems, crashes: list[Exception]) -> None:
+    if crashes and len(problems) == 1:
+        raise crashes[0]  # Its traceback says more than a report of it would.
+    if problems:
+        raise StartupError(*dict.fromkeys(problems)) from next(iter(crashes), None)
 
 
 def _find_components(
@@ -88,13 +100,15 @@ def _build_container(
     singletons: list[Component],
     scoped: list[Component],
     settings: HostSettings,
-    problems: Problems,
+    parts: Parts,
 ) -> Container:
+    problems = parts.problems
+    parts.gaps.break_alias_cycles()
     roots = [each.key for each in (*scoped, *singletons)]
     container = Container(
         services,
         [*roots, *(each.key for each in services.instances(RegisteredPart))],
-        fallback=implicit_service,
+        fallback=parts.gaps.fallback,
         current_scope=lambda: (context := current_context.get()) and context.scope,
         close_timeout=settings.close_timeout,
         threads=settings.threads,
@@ -111,7 +125,6 @@ def _build_container(
 
 def _build_host(container: Container, problems: Problems) -> Host:
     try:
-        resolve_defaults(container, problems)
         node = container.graph.require(Host)
         host: Host = container.get_now(node)
     except Exception as error:

@@ -14,6 +14,7 @@ from benzene_hosting.host.activation import Parts, registering_as
 from benzene_hosting.host.app import AppBuilder
 from benzene_hosting.host.assembly import assemble
 from benzene_hosting.host.defaults import add_defaults, host_settings, read_section
+from benzene_hosting.host.gaps import CountingServices, Gaps
 from benzene_hosting.host.host import Host
 from benzene_hosting.host.startup import Startup
 from benzene_hosting.logs import LogSettings, add_enrichers, configure_logging
@@ -73,17 +74,17 @@ class HostBuilder:
             raise StartupError(f"There is no {host!r} host. Choose from: {', '.join(HostKind)}.")
         kind, startup = HostKind(host), self._new_startup()
         config = self._load_configuration(startup, kind)
-        services = Services(config.bind)
+        services = CountingServices(config.bind)
         parts = Parts(services, config, kind, listens=listens, describing=describing)
         app = AppBuilder(services, config, kind, parts)
         settings = host_settings(app)
         configure_logging(read_section(app, "logging", LogSettings()), kind)
-        self._configure(startup, app)
+        self._configure(startup, app, parts.gaps)
         with registering_as(services, add_defaults):
             add_defaults(app, startup)
         parts.activate_declared()
         for configure in auto_configurers():
-            with registering_as(services, configure), parts.problems.gather():
+            with registering_as(services, configure), parts.gaps.gather():
                 configure(app)
             parts.activate_declared()
         add_enrichers(services.instances(LogEnricher))
@@ -108,10 +109,10 @@ class HostBuilder:
             startup.get_configuration() or {}, folders, self._config, isolated=kind.is_test
         )
 
-    def _configure(self, startup: Startup, app: AppBuilder) -> None:
-        startup.configure_services(app.services, app.config)
-        for register in self._services:
-            register(app.services)
-        startup.configure(app, app.config)
-        for configure in self._app:
-            configure(app)
+    def _configure(self, startup: Startup, app: AppBuilder, gaps: Gaps) -> None:
+        for register in (lambda services: startup.configure_services(services, app.config), *self._services):
+            with gaps.startup_method(declares=False):
+                register(app.services)
+        for configure in (lambda app: startup.configure(app, app.config), *self._app):
+            with gaps.startup_method(declares=True):
+                configure(app)

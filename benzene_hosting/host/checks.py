@@ -48,15 +48,19 @@ def sender_without_send(services: Services) -> Iterator[str]:
             yield f"What is registered as {node} does not fit it: it has no send. Subclass MessageSender."
 
 
-def merge_endpoints(services: Services, targets: Targets, problems: Problems) -> list[Endpoint]:
-    """Merge the endpoints that several versions of a topic share, and refuse any other clash."""
+def endpoints_without_handlers(services: Services, targets: Targets) -> Iterator[str]:
     refused = {topic.id for topic in services.instances(RefusedTopic)}
-    kept: dict[Hashable, Endpoint] = {}
     for endpoint in services.instances(Endpoint):
         topic = Topic(endpoint.topic, endpoint.version)
         served = topic in targets if topic.version else topic.id in targets.versions
         if topic.id and not served and topic.id not in refused:
-            problems.append(f"{endpoint} leads to the topic {topic}, which has no handler. Add one for it.")
+            yield f"{endpoint} leads to the topic {topic}, which has no handler. Add one for it."
+
+
+def merge_endpoints(services: Services, problems: Problems) -> list[Endpoint]:
+    """Merge the endpoints that several versions of a topic share, and refuse any other clash."""
+    kept: dict[Hashable, Endpoint] = {}
+    for endpoint in services.instances(Endpoint):
         with problems.gather():
             other = kept.setdefault(endpoint.identity, endpoint)
             if other is endpoint:

@@ -1,6 +1,8 @@
 """What the framework registers for every application, and the check of whatever replaces it."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
@@ -83,14 +85,25 @@ def add_defaults(app: AppBuilder, startup: Startup) -> None:
         app.add_reserved(topic, handler)
 
 
-def resolve_defaults(container: Container, problems: Problems) -> None:
-    """Build each default or its replacement. The default stands in for a faulty one, so that start-up goes on."""
+def resolve_defaults(container: Container, problems: Problems) -> dict[type, Exception]:
+    """Build each default or its replacement, and return the errors of the faulty ones.
+
+    The default stands in for those, so that start-up goes on.
+    """
+    faulty: dict[type, Exception] = {}
     for default in container.services.instances(Default):
         node = container.graph.require(default.key)
         try:
             verify_fit(default.key, container.get_now(node))
-        except StartupError as error:
-            problems.extend(error.problems)
-            stand_in = container.graph.link(Node(default.key, Lifetime.SINGLETON, default.implementation))
-            node.become(container.get_now(stand_in))
+        except Exception as error:
+            faulty[default.key] = error
+            problems += _problems_of(node, error)
+            with suppress(Exception):  # It may be the default itself that is faulty.
+                stand_in = Node(default.key, Lifetime.SINGLETON, default.implementation)
+                node.become(container.get_now(container.graph.link(stand_in)))
         node.pinned = True  # The host holds it, and others must not get a second one after a restart.
+    return faulty
+
+
+def _problems_of(node: Node, error: Exception) -> Sequence[str]:
+    return error.problems if isinstance(error, StartupError) else [f"{node} cannot be built: {error!r}."]

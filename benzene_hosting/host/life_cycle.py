@@ -48,7 +48,7 @@ class LifeCycle:
 
     def bind(self) -> None:
         """Bind every part, and run the start-up checks. What they find joins the other problems."""
-        container, gather = self._container, self._parts.problems.gather
+        container, gather = self._container, self._parts.gaps.gather
         for key in self._registered:
             with gather():
                 if (node := container.graph.require(key)).lifetime is not Lifetime.SINGLETON:

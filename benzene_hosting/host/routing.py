@@ -34,7 +34,7 @@ def build_routes(services: Services, parts: Parts) -> Iterator[str]:
         seen.add(route.topics)
         if declared.timeout is not None and not declared.timeout > 0:
             yield f"The outbound route {route.topics!r} needs a timeout above 0 seconds."
-        if route.outbox and OutboxWriter not in services:
+        if route.outbox and OutboxWriter not in services and not parts.gaps.in_services:
             yield (
                 f"The outbound route {route.topics!r} has outbox=True, but there is no outbox. In "
                 "configure_services, call benzene_hosting.outbox.sql.add_sql_outbox(services)."

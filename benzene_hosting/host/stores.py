@@ -1,9 +1,13 @@
 """Gives a feature its store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from benzene import StartupError
+from benzene.container import Container
+from benzene.container.hints import underlying
+from benzene.container.node import UNBUILT
+from benzene_hosting.configuration import Configuration, fold, members
 from benzene_hosting.host.app import AppBuilder
 from benzene_hosting.host.records import RegisteredPart
 from benzene_hosting.parts import Feature, Store
@@ -45,6 +49,19 @@ def add_store(
     key = own if feature.name or kind in app.services else kind
     app.services.try_add_instance(key, app.choose_part(stores, repr(feature), "store"))
     return key
+
+
+def sections_read_at_start(container: Container, config: Configuration) -> Iterator[str]:
+    """The sections that may belong to a store from an async factory, whose class and name only a start shows."""
+    keys = (each.key for each in container.services.instances(RegisteredPart))
+    classes = [underlying(key) for key in keys if container.graph.require(key).value is UNBUILT]
+    for cls in classes:  # It grows as subclasses are found.
+        classes += cls.__subclasses__()
+    settings = {name for cls in classes for name in members(cls) or ()} - {"name", "enabled"}
+    for entry in config.below("benzene"):
+        name, *rest = ":".join(entry.path).split(":")
+        if rest and fold(rest[0]) in settings:
+            yield f"benzene:{name}"
 
 
 def _is_registered(app: AppBuilder, key: Any, kind: type[Store]) -> bool:

@@ -18,6 +18,10 @@ from benzene_hosting.configuration import Configuration, Seconds, missing_settin
 from benzene_hosting.parts.host_kind import HostKind
 
 
+class MissingSettings(StartupError):
+    """A part lacks settings of its own, whatever else the application declares."""
+
+
 @dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
 class _Fields:
     def __init_subclass__(cls) -> None:
@@ -64,7 +68,7 @@ class Part(_Fields):
     def require(self, *settings: str) -> None:
         """Fail start-up if any of these settings has no value."""
         if unset := [setting for setting in settings if not getattr(self, setting)]:
-            raise StartupError(*(missing_setting(f"{self.section}:{setting}") for setting in unset))
+            raise MissingSettings(*(missing_setting(f"{self.section}:{setting}") for setting in unset))
 
     def is_enabled(self, config: Configuration) -> bool:
         """Reads that one setting: the others may be another host's business, and absent here."""

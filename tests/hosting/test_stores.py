@@ -269,6 +269,17 @@ async def test_only_settings_that_no_store_reads_are_reported_as_unknown(kind, c
     assert ["benzene:other:table" in line for line in unknown] == [True, True]
 
 
+@pytest.mark.parametrize("name", ["", "injected"])
+def test_the_settings_of_a_store_that_is_yet_to_be_built_draw_no_warning(kind, name):
+    async def factory():
+        return kind.own(name=name)
+
+    app = application(kind.feature(), register=lambda services: services.add_singleton(kind.key, factory))
+    config = {f"{kind.own(name=name).section}:Table": "a", "BENZENE__LOGING__LEVEL": "info"}
+    [warning] = HostBuilder(app).with_config(config).build().warnings
+    assert "Did you mean logging?" in warning
+
+
 def test_a_store_must_be_a_singleton(kind):
     assert "with add_singleton" in error_of(kind, lambda services: services.add_scoped(kind.key, kind.own))
     assert "with add_singleton" in error_of(kind, lambda services: services.add_transient(kind.key, kind.own))
