@@ -37,14 +37,18 @@ class Case(NamedTuple):
         of_body = {"content-type": "application/json", "content-length": str(len(self.body))}
         return HEADERS | of_body if self.body else HEADERS
 
+    @property
+    def request(self):
+        return self.method, self.target, self.headers, self.body
+
 
 CASES = (
     GET_ONE := Case("GET one by id", f"/orders/{ORDERS[6].id}"),
     GET_5 := Case("GET a page of 5", "/orders?state=open&offset=10&limit=5"),
     GET_50 := Case("GET a page of 50", "/orders?state=open&offset=10&limit=50"),
     POST := Case("POST", "/orders", (201,), b'{"customerName":"Ada","total":12.5,"state":"paid"}'),
-    Case("Not found", f"/orders/{UUID(int=0)}", (404,)),
-    Case("Invalid body", "/orders", (400, 422), b'{"customerName":"","total":-1}'),
+    NOT_FOUND := Case("Not found", f"/orders/{UUID(int=0)}", (404,)),
+    INVALID := Case("Invalid body", "/orders", (400, 422), b'{"customerName":"","total":-1}'),
     Case("Plain def handler", f"/plain/{ORDERS[6].id}", targets=TARGETS | {"fastapi": None}),
 )
 REFUSED = (

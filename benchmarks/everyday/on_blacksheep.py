@@ -22,10 +22,6 @@ def reply(code, body):
     return Response(code, None, Content(b"application/json", body))
 
 
-def refusal(error):
-    return reply(422, error.json(include_url=False, include_input=False).encode())
-
-
 def noting(header, as_class):
     wanted = header.encode()
 
@@ -89,7 +85,7 @@ def make_app(shape=EVERYDAY):
         try:
             new = read(body.value)
         except ValidationError as error:
-            return refusal(error)
+            return reply(422, error.json(include_url=False, include_input=False).encode())
         except msgspec.DecodeError as error:
             return reply(422, msgspec.json.encode({"detail": str(error)}))
         async with open_work() as work:

@@ -137,9 +137,8 @@ def litestar_app():
 
 def blacksheep_app():
     from blacksheep import FromBytes, not_found
-    from pydantic import ValidationError
 
-    from benchmarks.everyday.on_blacksheep import codecs, empty_app, refusal, reply
+    from benchmarks.everyday.on_blacksheep import codecs, empty_app, reply
 
     app, transaction = empty_app(), asynccontextmanager(transactions())
     read, write, _ = codecs(NewOrder, Order)
@@ -152,10 +151,7 @@ def blacksheep_app():
 
     @app.router.post("/orders")
     async def create(body: FromBytes):
-        try:
-            new = read(body.value)
-        except ValidationError as error:
-            return refusal(error)
+        new = read(body.value)  # BlackSheep answers pydantic's error with a 400.
         async with transaction() as connection:
             return reply(201, write(await Orders(connection).add(new)))
 

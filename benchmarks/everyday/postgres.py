@@ -5,7 +5,7 @@ import os
 import sqlalchemy as sql
 
 from benchmarks import load
-from benchmarks.everyday.calls import FRAMEWORKS, GET_ONE, POST
+from benchmarks.everyday.calls import FRAMEWORKS, GET_ONE, INVALID, NOT_FOUND, POST
 from benchmarks.everyday.on_postgres import ADD, TABLE
 from benchmarks.everyday.shop import ORDERS
 from benchmarks.everyday.sockets import compare
@@ -15,14 +15,17 @@ from tests.servers.programs import Postgres
 CONNECTIONS = 5
 
 
-def verify_commits(servers, engine):
+def verify(servers, engine):
+    """Only the valid order is stored, and it is there when the answer comes."""
+
     def rows():
         with engine.connect() as connection:
             return connection.scalar(sql.select(sql.func.count()).select_from(TABLE))
 
     for name, server in servers.items():
         before = rows()
-        server.ask(POST.method, POST.target, POST.headers, POST.body)
+        for case in (NOT_FOUND, INVALID, POST):
+            assert server.ask(*case.request)[0] in case.codes, (name, case.title)
         assert rows() == before + 1, name
 
 
@@ -42,7 +45,7 @@ def main():
             for name in FRAMEWORKS
         }
         with load.serving(servers):
-            verify_commits(servers, engine)
+            verify(servers, engine)
             for case in (GET_ONE, POST):
                 titled = case._replace(title=f"{case.title}, on PostgreSQL")
                 compare(titled, servers, {"blacksheep": 1}, connections=CONNECTIONS)

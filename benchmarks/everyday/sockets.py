@@ -9,11 +9,10 @@ SERVERS = ("uvicorn", "granian")
 
 
 def compare(case, servers, targets, **options):
-    request = case.method, case.target, case.headers, case.body
-    answers = {name: server.ask(*request) for name, server in servers.items()}
+    answers = {name: server.ask(*case.request) for name, server in servers.items()}
     for name, (code, body) in answers.items():
         assert code in case.codes and json.loads(body) == json.loads(answers["benzene"][1]), (name, answers)
-    load.compare(case.title, servers, request, targets, **options)
+    load.compare(case.title, servers, case.request, targets, **options)
 
 
 def main():
