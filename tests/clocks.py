@@ -44,5 +44,10 @@ class SkippingClock(ManualClock):
         self.advance(seconds)
 
 
+class FailingClock(Clock):
+    async def sleep(self, seconds):
+        raise TimeoutError
+
+
 def on_clock(clock):
     return lambda app: app.services.add_instance(Clock, clock)

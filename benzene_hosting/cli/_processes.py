@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import click
 
 from benzene.logs import log
-from benzene_hosting.parts import Backoff, backoff_delay
+from benzene_hosting.parts import Backoff
 
 #: In seconds. A worker that exits by itself sooner than this has failed to start.
 _STARTED_AFTER = 10
@@ -37,7 +37,7 @@ class _Worker:
             is_early = now - self._begins < _STARTED_AFTER
             self.failed_to_start = is_early and code >= 0
             self._early_exits = self._early_exits + 1 if is_early else 0
-            wait = backoff_delay(self._backoff, self._early_exits, 1, 30) if is_early else 0
+            wait = self._backoff.delay(self._early_exits, 1, 30) if is_early else 0
             log.error("A worker exited", pid=self.process.pid, code=code)
             self.process, self._begins = None, now + wait
 

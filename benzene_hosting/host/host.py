@@ -32,6 +32,7 @@ from benzene_hosting.host.nesting import nest
 from benzene_hosting.host.routing import Transport, transport_of
 from benzene_hosting.host.settings import HostSettings, ServiceInfo
 from benzene_hosting.parts import Backoff, CallerCheck, Flusher, Mount, Part, Sender
+from benzene_hosting.parts.waiting import GuardedBackoff, GuardedClock
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Part)
@@ -65,8 +66,9 @@ class Host:
         self.settings = settings
         self.service = service
         self.serializer = serializer
-        self.clock = clock
-        self.backoff = backoff
+        #: The registered ones, with the default standing in for a wait that fails.
+        self.clock = clock if type(clock) is Clock else GuardedClock(clock)
+        self.backoff: Backoff = GuardedBackoff(backoff)
         self.names = runtime.names
         self.problem_writer = runtime.problem_writer
         self.container = runtime.container

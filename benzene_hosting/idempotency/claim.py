@@ -11,7 +11,7 @@ from benzene import Clock, Result
 from benzene.logs import log
 from benzene_hosting.idempotency.record import Record, write_record
 from benzene_hosting.idempotency.store import IdempotencyStore
-from benzene_hosting.parts import Backoff, backoff_delay, sleep_on_clock
+from benzene_hosting.parts import Backoff
 
 #: How often it tries to record a completion.
 _ATTEMPTS = 3
@@ -95,9 +95,7 @@ class Claim:
                 if attempt == _ATTEMPTS:
                     log.error("A completion was not recorded, so a duplicate would run again", exc_info=error)
                 else:
-                    await sleep_on_clock(
-                        self._terms.clock, backoff_delay(self._terms.backoff, attempt, 0.2, 0.5)
-                    )
+                    await self._terms.clock.sleep(self._terms.backoff.delay(attempt, 0.2, 0.5))
 
     async def _free(self) -> None:
         self._placed = False
@@ -113,7 +111,7 @@ class Claim:
 
     async def _renew(self, due: float) -> None:
         clock = self._terms.clock
-        await sleep_on_clock(clock, max(0, due - clock.monotonic()))
+        await clock.sleep(max(0, due - clock.monotonic()))
         try:
             self._lost = await self.take() is not None
         except Exception as error:

@@ -19,7 +19,7 @@ from benzene_hosting.idempotency.origin import RECEIVER, Origins
 from benzene_hosting.idempotency.record import Record, read_record
 from benzene_hosting.idempotency.results import record_result, replay, write_completion
 from benzene_hosting.idempotency.store import IdempotencyStore, MemoryIdempotencyStore
-from benzene_hosting.parts import Feature, Stage, Stores, backoff_delay, sleep_on_clock
+from benzene_hosting.parts import Feature, Stage, Stores
 
 _Positive = Annotated[Seconds, Field(gt=0)]
 #: A record that is in the way of a claim, and its payload.
@@ -146,10 +146,10 @@ class Idempotency(Feature):
             # up its deliveries, and dead-letter a message that never ran.
             attempt, now, left = attempt + 1, clock.monotonic(), context.time_left
             until = until or now + (self.lease + 1 if self.wait is None else self.wait)
-            pause = min(backoff_delay(self._terms.backoff, attempt, REAL_PAUSE, 0.5), until - now)
+            pause = min(self._terms.backoff.delay(attempt, REAL_PAUSE, 0.5), until - now)
             if now >= until or (left is not None and left <= pause) or self._health.draining:
                 return record, payload
-            await asyncio.gather(sleep_on_clock(clock, pause), asyncio.sleep(REAL_PAUSE))
+            await asyncio.gather(clock.sleep(pause), asyncio.sleep(REAL_PAUSE))
         return claim
 
     async def _run_first(

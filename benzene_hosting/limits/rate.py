@@ -11,7 +11,7 @@ from benzene_hosting.host import AppBuilder, Host, add_store
 from benzene_hosting.limits.limit import Admission
 from benzene_hosting.limits.redis import RedisRateLimitStore
 from benzene_hosting.limits.store import MemoryRateLimitStore, Rate, RateLimitStore
-from benzene_hosting.parts import PRINCIPAL, CallerCheck, CallerCheckMiddleware, Stores, sleep_on_clock
+from benzene_hosting.parts import PRINCIPAL, CallerCheck, CallerCheckMiddleware, Stores
 from benzene_hosting.redis import verify_url
 
 
@@ -81,7 +81,7 @@ class RateLimit(Admission):
         if (wait := await self._store.take(self._rate, bucket, waits)) > 0:
             if not waits:
                 return self.refuse(context, wait)
-            await sleep_on_clock(self._host.clock, wait)
+            await self._host.clock.sleep(wait)
         await self.admit(next)
 
     async def _limit_guesses(self, context: Context, check: Callable[[], Awaitable[bool]]) -> bool:

@@ -12,7 +12,6 @@ from benzene.results import SUCCESS_STATUSES
 from benzene_hosting.configuration import Seconds
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.limits.limit import Limit
-from benzene_hosting.parts import backoff_delay, sleep_on_clock
 
 
 class Retry(Limit):
@@ -44,13 +43,13 @@ class Retry(Limit):
                 return
             if result.outcome_unknown:  # A send may have acted, and would act again.
                 return
-            wait = backoff_delay(self._backoff, attempt, self.delay, self.max_delay)
+            wait = self._backoff.delay(attempt, self.delay, self.max_delay)
             left = context.time_left
             # Items that a stream has given or taken cannot be had again.
             if context.streamed or context.cancelled or (left is not None and left <= wait):
                 return
             log.info("Retrying", status=result.status, attempt=attempt, wait=round(wait, 3))
-            await sleep_on_clock(self._clock, wait)
+            await self._clock.sleep(wait)
             if context.cancelled:
                 return
             # Middleware inside has done its work on the message once already, and must find it as it came.

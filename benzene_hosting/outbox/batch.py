@@ -16,7 +16,6 @@ from benzene_hosting.outbox.format import Undeliverable, read_send
 from benzene_hosting.outbox.quotas import Place, Quotas
 from benzene_hosting.outbox.settings import OutboxSettings
 from benzene_hosting.outbox.store import OutboxQueue, Setback, StoredMessage
-from benzene_hosting.parts import backoff_delay
 
 #: Set inside a delivery, whose in-process handler may use the outbox in turn.
 relaying = contextvars.ContextVar("benzene_relaying", default=False)
@@ -110,7 +109,7 @@ class Batch:
 
     def _fail(self, stored: StoredMessage, reason: str) -> None:
         settings, attempts = self._settings, stored.attempts + 1
-        delay = backoff_delay(self._host.backoff, attempts, settings.retry_delay, settings.max_retry_delay)
+        delay = self._host.backoff.delay(attempts, settings.retry_delay, settings.max_retry_delay)
         # It may be a peer's text. One that the database refused would stop the whole relay.
         reason = "".join(each if each.isprintable() else " " for each in reason[:_MAX_REASON])
         self._failed.append(Setback(stored.id, delay, reason))

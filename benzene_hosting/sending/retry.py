@@ -6,7 +6,7 @@ from typing import ClassVar
 from benzene import Next, SendContext, Status
 from benzene_hosting.configuration import Count, Seconds
 from benzene_hosting.host import Host
-from benzene_hosting.parts import Feature, Stage, backoff_delay, sleep_on_clock
+from benzene_hosting.parts import Feature, Stage
 
 
 class SendRetry(Feature):
@@ -40,10 +40,10 @@ class SendRetry(Feature):
             asked = context.retry_after or 0
             if attempt == self.attempts or asked > self.max_delay or not _may_repeat(context):
                 return
-            wait = max(backoff_delay(self._backoff, attempt, self.delay, self.max_delay), asked)
+            wait = max(self._backoff.delay(attempt, self.delay, self.max_delay), asked)
             if wait >= context.time_left:
                 return
-            await sleep_on_clock(self._clock, wait)
+            await self._clock.sleep(wait)
 
 
 def _may_repeat(send: SendContext) -> bool:

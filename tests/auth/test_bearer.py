@@ -17,7 +17,7 @@ from benzene import Clock
 from benzene_hosting.auth import ApiKeyAuth, BearerAuth, add_requirement
 from tests.auth.service import service, status
 from tests.auth.tokens import ISSUER, Issuer, bearer, bearer_auth, jwk, private_key, public_pem, token
-from tests.outbound.support import SteppedClock
+from tests.clocks import InstantClock
 from tests.servers import wait_until_async
 from tests.support import startup_error
 
@@ -146,10 +146,10 @@ async def test_a_caller_that_lacks_a_scope_is_told_all_that_a_new_token_needs(re
 
 
 async def test_a_remembered_token_still_expires():
-    clock, headers = SteppedClock(), bearer(exp=int(time.time()))
+    clock, headers = InstantClock(datetime.datetime.now(datetime.UTC)), bearer(exp=int(time.time()))
     async with service(bearer_auth(clock_skew=1000), services=lambda s: s.add_instance(Clock, clock)) as host:
         assert await status(host, headers) == "ok"
-        clock.ahead = 1000
+        clock.advance(1000)
         assert await status(host, headers) == "unauthorized"
 
 

@@ -19,7 +19,8 @@ from benzene_hosting.http import Http
 from benzene_hosting.parts import PartFilter, automatic
 from tests.auth.service import catalog, create, service, status
 from tests.auth.tokens import Issuer, bearer, bearer_auth, private_key
-from tests.outbound.support import SteppedClock, dead_url, session_for_one_api
+from tests.clocks import InstantClock
+from tests.outbound.support import dead_url, session_for_one_api
 from tests.servers import wait_until_async
 from tests.support import startup, startup_error
 
@@ -48,11 +49,11 @@ def having(key, value):
 
 
 async def test_a_token_is_valid_by_the_clock_even_once_it_is_remembered():
-    clock, now = SteppedClock(), int(time.time())
+    clock, now = InstantClock(datetime.now(UTC)), int(time.time())
     old, later = bearer(exp=now + 600), bearer(nbf=now + 900, iat=now + 900, exp=now + 1800)
     async with service(bearer_auth(), services=having(Clock, clock)) as host:
         assert [await status(host, each) for each in (old, later)] == ["ok", "unauthorized"]
-        clock.ahead = 1000
+        clock.advance(1000)
         assert [await status(host, each) for each in (old, later)] == ["unauthorized", "ok"]
 
 
@@ -64,12 +65,12 @@ async def test_a_time_that_is_no_date_is_refused(claim, value):
 
 
 async def test_keys_grow_old_by_the_clock(issuer):
-    clock, headers = SteppedClock(), issuer.bearer()
+    clock, headers = InstantClock(datetime.now(UTC)), issuer.bearer()
     async with service(issuer.auth(), services=having(Clock, clock)) as host:
         assert await status(host, headers) == "ok"
         issuer.keys = []
         assert await status(host, headers) == "ok"
-        clock.ahead = 901
+        clock.advance(901)
         assert (await status(host, headers), issuer.fetches) == ("unauthorized", 2)
 
 

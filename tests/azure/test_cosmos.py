@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from benzene import Clock, Result, StreamContext
 from benzene_hosting.azure import CosmosChangeFeed, TokenCredential
 from tests.azure.support import Credential, Linear, Recorder, timed_by, until_disconnected, until_health
-from tests.clocks import ManualClock
+from tests.clocks import FailingClock, ManualClock
 from tests.servers import wait_until_async
 
 
@@ -298,14 +298,10 @@ async def test_throttling_that_outlasts_the_sdk_is_waited_out_by_the_registered_
 
 
 async def test_a_clock_that_fails_does_not_end_the_reading(source):
-    class Failing(Clock):
-        async def sleep(self, seconds):
-            raise RuntimeError
-
     recorder, options = Recorder(), {"client_options": {"retry_throttle_total": 1}}
     source.write(range(3))
     source.cosmos.throttle(*source.at, 35, retry_after_ms=5)
-    async with source.worker(recorder, lambda each: each.add_singleton(Clock, Failing), **options):
+    async with source.worker(recorder, lambda each: each.add_singleton(Clock, FailingClock), **options):
         await recorder.reach(range(3))
     assert recorder.done == [0, 1, 2]
 

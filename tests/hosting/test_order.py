@@ -5,6 +5,7 @@ import asyncio
 from benzene import Clock, Context, Result
 from benzene_hosting import Feature, HostBuilder, auto_configure
 from benzene_hosting.parts import automatic, sleep_unless_woken
+from tests.clocks import InstantClock
 from tests.support import startup
 
 
@@ -50,11 +51,7 @@ async def test_the_router_asks_last_whether_it_may_dispatch():
 
 
 async def test_a_wait_ends_by_the_clock_or_when_it_is_woken():
-    class Instant(Clock):
-        async def sleep(self, seconds):
-            pass
-
-    await sleep_unless_woken(Instant(), 3600, wake := asyncio.Event())
+    await sleep_unless_woken(InstantClock(), 3600, wake := asyncio.Event())
     wake.clear()
     asyncio.get_running_loop().call_soon(wake.set)
     before = asyncio.all_tasks()

@@ -25,6 +25,7 @@ from benzene_hosting import Backoff, HostBuilder, ServiceInfo
 from benzene_hosting.auth import ApiKeyAuth, anonymous, requires
 from benzene_hosting.http import HttpSender
 from benzene_hosting.testing import TestHost
+from tests.clocks import FailingClock
 from tests.support import startup, startup_error
 
 
@@ -229,6 +230,19 @@ def test_a_replaced_sender_needs_send_and_may_be_a_mock():
     HostBuilder(startup(services=lambda services: services.add_instance(MessageSender, AsyncMock()))).build()
 
 
+async def test_the_host_guards_its_waits_and_injects_the_replacements_themselves():
+    class Broken(FailingClock, Backoff):
+        def delay(self, attempt, first, longest):
+            return -1
+
+    broken = Broken()
+    app = startup(services=lambda services: [services.add_instance(key, broken) for key in (Clock, Backoff)])
+    async with TestHost(app) as test:
+        await test.host.clock.sleep(0)
+        assert 0.8 <= test.host.backoff.delay(1, 1, 1) <= 1
+        assert await test.get(Clock) is test.host.singleton(Backoff) is broken
+
+
 def test_the_host_keeps_one_replacement_across_a_restart():
     class Own(Clock): ...
 
@@ -237,4 +251,4 @@ def test_the_host_keeps_one_replacement_across_a_restart():
             return await host.get(Clock)
 
     host = HostBuilder(startup(services=lambda services: services.add_singleton(Clock, Own))).build()
-    assert asyncio.run(clock_of(host)) is asyncio.run(clock_of(host)) is host.clock
+    assert asyncio.run(clock_of(host)) is asyncio.run(clock_of(host)) is host.singleton(Clock)

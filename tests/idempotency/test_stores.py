@@ -152,7 +152,7 @@ async def test_a_record_expires_by_the_clock(request, kind):
     async with build(make_store(request, kind), [], ManualClock) as host:
         runs = []
         for seconds in (0, 24 * 3600 - 1, 2):
-            host.clock.advance(seconds)
+            host.singleton(Clock).advance(seconds)
             runs.append((await host.invoke("echo", {}, {"idempotency-key": "k"})).payload["run"])
     assert runs == [1, 1, 2]
 

@@ -10,9 +10,9 @@ from benzene_hosting.http import EnvelopeSender
 from benzene_hosting.mesh import Mesh
 from benzene_hosting.parts import Gauge
 from benzene_hosting.testing import TestHost
+from tests.clocks import InstantClock
 from tests.mesh.support import Collector
 from tests.outbound.support import (
-    SteppedClock,
     build,
     canned,
     dead_url,
@@ -241,15 +241,15 @@ async def test_upstreams_collector_understands_all_four_feeds():
 
 
 async def test_intervals_and_stamps_follow_the_clock_and_one_that_never_waits_starves_nothing():
-    collector, clock = Collector(), SteppedClock()
-    clock.ahead = 100 * 366 * 86400
+    collector, clock = Collector(), InstantClock(datetime.now(UTC))
+    clock.advance(100 * 366 * 86400)
     mesh = collector.mesh(heartbeat_interval=3600, register_interval=7200)
     async with running(mesh, services=lambda services: services.add_instance(Clock, clock)) as host:
         await host.invoke("order:create", {"status": "conflict"})
         await wait_until_async(lambda: collector.events and collector.issues)
         await wait_until_async(lambda: len(collector.reports["heartbeat"]) > 2)
         assert len(collector.reports["register"]) == 1
-        clock.ahead += 7200
+        clock.advance(7200)
         await wait_until_async(lambda: len(collector.reports["register"]) == 2)
     beat, event, issue = collector.reports["heartbeat"][0], collector.events[0], collector.issues[0]
     for stamp in (beat["sentAt"], event["startedAt"], issue["firstSeen"]):

@@ -11,6 +11,7 @@ import pytest
 from benzene import Clock, Result
 from benzene_hosting import Backoff, HostBuilder
 from benzene_hosting.oneway import Partition, StreamConsumer
+from tests.clocks import FailingClock, InstantClock, ManualClock
 from tests.oneway.queue_support import Broker, host_for, now, run_for, simulate
 from tests.support import startup
 
@@ -20,21 +21,6 @@ HOUR = {"retry_delay": 3600, "max_retry_delay": 3600}
 class Linear(Backoff):
     def delay(self, attempt, first, longest):
         return 10 * attempt * first
-
-
-class Instant(Clock):
-    async def sleep(self, seconds):
-        pass
-
-
-class Stopped(Clock):
-    async def sleep(self, seconds):
-        await asyncio.Future()
-
-
-class Failing(Clock):
-    async def sleep(self, seconds):
-        raise TimeoutError
 
 
 class Overflowing(Backoff):
@@ -116,15 +102,15 @@ def test_a_clock_that_does_not_wait_skips_retries_probes_and_reconnections(failu
     def act(number):
         return len(broker.runs) > 60 or failure
 
-    run_for(1, broker, act, services=replace(Clock, Instant), **HOUR)
+    run_for(1, broker, act, services=replace(Clock, InstantClock), **HOUR)
     assert len(broker.done) == 20
-    assert len(stream_runs(1, replace(Clock, Instant), failures=5, **HOUR)) == 6
+    assert len(stream_runs(1, replace(Clock, InstantClock), failures=5, **HOUR)) == 6
 
 
 @pytest.mark.parametrize("refusals", [0, 10**9])
 async def test_a_clock_that_does_not_wait_leaves_the_loop_to_others(refusals):
     (broker := Broker(20)).refusals = refusals
-    services, down = replace(Clock, Instant), Result.service_unavailable()
+    services, down = replace(Clock, InstantClock), Result.service_unavailable()
     async with host_for(broker, lambda number: down, services=services):
         while broker.connections + len(broker.runs) < 100:
             await asyncio.sleep(0)
@@ -133,7 +119,7 @@ async def test_a_clock_that_does_not_wait_leaves_the_loop_to_others(refusals):
 
 def test_a_clock_that_stands_still_does_not_hold_up_the_drain():
     async def test(broker):
-        async with host_for(broker, lambda number: False, services=replace(Clock, Stopped)):
+        async with host_for(broker, lambda number: False, services=replace(Clock, ManualClock)):
             await asyncio.sleep(100)
         return now()
 
@@ -141,13 +127,13 @@ def test_a_clock_that_stands_still_does_not_hold_up_the_drain():
     refusing.refusals = 1
     assert max(simulate(test(failing)), simulate(test(refusing))) < 101
     assert (len(failing.runs), len(failing.ready), refusing.connections) == (1, 1, 1)
-    assert len(stream_runs(100, replace(Clock, Stopped))) == 1
+    assert len(stream_runs(100, replace(Clock, ManualClock))) == 1
 
 
 @pytest.mark.parametrize(
     ("key", "faulty"),
     [
-        (Clock, Failing),
+        (Clock, FailingClock),
         (Backoff, Overflowing),
         *((Backoff, giving(each)) for each in (None, "soon", timedelta(seconds=1), -1, math.nan, math.inf)),
     ],

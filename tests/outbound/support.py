@@ -5,34 +5,16 @@ import os
 import socket
 import subprocess
 from contextlib import asynccontextmanager, contextmanager
-from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from benzene import Clock, MessageSender, Result
+from benzene import MessageSender, Result
 from benzene_hosting import HostBuilder, Sender
 from benzene_hosting.http import Http
 from tests.servers import free_port, wait_until
 from tests.support import startup
-
-
-class SteppedClock(Clock):
-    """It runs `ahead` of the real time, and its `sleep` returns at once."""
-
-    def __init__(self):
-        self.ahead = 0
-        self.sleeps = []
-
-    def now(self):
-        return super().now() + timedelta(seconds=self.ahead)
-
-    def monotonic(self):
-        return super().monotonic() + self.ahead
-
-    async def sleep(self, seconds):
-        self.sleeps.append(seconds)
 
 
 def build(configure, config=None, services=None, kind="in-process"):

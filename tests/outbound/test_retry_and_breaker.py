@@ -9,7 +9,8 @@ from benzene import Clock, Context, MessageSender, Result
 from benzene_hosting import Backoff
 from benzene_hosting.http import HttpSender
 from benzene_hosting.sending import CircuitBreaker, SendRetry
-from tests.outbound.support import SteppedClock, build, canned, hang_up, scripted, sending, silence
+from tests.clocks import InstantClock
+from tests.outbound.support import build, canned, hang_up, scripted, sending, silence
 from tests.servers import wait_until_async
 
 DOWN, OK = Result.service_unavailable(), Result.ok()
@@ -185,7 +186,7 @@ async def test_retries_wait_on_the_clock_for_what_the_back_off_says():
         app.services.add_singleton(Backoff, Linear)
         app.services.add_instance(Clock, clock)
 
-    clock = SteppedClock()
+    clock = InstantClock()
     async with build(configure) as host:
         assert await (await host.get(MessageSender)).send("a") == DOWN
     assert clock.sleeps == [105, 205, 305]
@@ -196,10 +197,10 @@ async def test_a_circuit_stays_open_by_the_clock():
         app.route_outbound("a", to=canned(DOWN, OK), middleware=[CircuitBreaker(failures=1, reset_after=900)])
         app.services.add_instance(Clock, clock)
 
-    clock = SteppedClock()
+    clock = InstantClock()
     async with build(configure) as host:
         send = (await host.get(MessageSender)).send
         await send("a")
         assert "circuit is open" in (await send("a")).detail
-        clock.ahead = 900
+        clock.advance(900)
         assert await send("a") == OK

@@ -1,13 +1,14 @@
 """The outbox with a store, a queue, a clock or a back-off of the application's own."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from benzene import Clock, Result
 from benzene_hosting import Backoff, Feature, HostBuilder
 from benzene_hosting.outbox import Outbox, OutboxQueue, OutboxStore
-from tests.outbound.support import SteppedClock
+from tests.clocks import FailingClock, InstantClock
 from tests.servers import require, wait_until_async
 from tests.support import benzene_process, startup
 
@@ -133,10 +134,7 @@ async def test_the_back_off_sets_the_pace_of_retries(sqlite):
 
 
 async def test_a_clock_and_a_back_off_that_fail_strand_no_message(sqlite):
-    class Broken(Clock, Backoff):
-        async def sleep(self, seconds):
-            raise OSError
-
+    class Broken(FailingClock, Backoff):
         def delay(self, attempt, first, longest):
             return float("nan")
 
@@ -156,7 +154,7 @@ async def test_a_clock_and_a_back_off_that_fail_strand_no_message(sqlite):
 
 
 async def test_the_relay_polls_by_the_clock(sqlite):
-    shop, clock = Shop(sqlite), SteppedClock()
+    shop, clock = Shop(sqlite), InstantClock(datetime.now(UTC))
     async with shop.builder().with_services(lambda services: services.add_instance(Clock, clock)).build():
         await wait_until_async(lambda: clock.sleeps)
         async with Shop(sqlite, relay=False).host() as other:
@@ -166,13 +164,13 @@ async def test_the_relay_polls_by_the_clock(sqlite):
 
 
 async def test_a_function_looks_for_leftovers_by_the_clock(sqlite):
-    shop, clock = Shop(sqlite), SteppedClock()
+    shop, clock = Shop(sqlite), InstantClock(datetime.now(UTC))
     builder = shop.builder().with_services(lambda services: services.add_instance(Clock, clock))
     async with builder.build("lambda") as host, Shop(sqlite, relay=False).host() as other:
         await host.flush()
         await other.invoke("sell", Sale(sale_number=1))
         await host.flush()
         assert not shop.sends
-        clock.ahead = 3600
+        clock.advance(3600)
         await host.flush()
         assert shop.numbers == [1]
