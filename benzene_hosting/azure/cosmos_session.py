@@ -17,7 +17,6 @@ from benzene_hosting.azure.cosmos_leases import Lease, LeaseLost, Leases
 from benzene_hosting.azure.cosmos_settings import ChangeBatch, ChangeFeedSettings
 from benzene_hosting.oneway import Partition
 from benzene_hosting.oneway.consumer import finish
-from benzene_hosting.parts import sleep_on_clock
 
 T = TypeVar("T")
 
@@ -170,7 +169,7 @@ class _Reader:
                         "A feed range could not be read or checkpointed", **self._where, exc_info=error
                     )
                     # The service's own wait is in real time, whatever the clock.
-                    backing_off = sleep_on_clock(self._mount.host.clock, self._mount.delay(failures))
+                    backing_off = self._mount.host.clock.sleep(self._mount.delay(failures))
                     await asyncio.gather(backing_off, asyncio.sleep(_retry_after(error)))
         finally:
             if failures:

@@ -22,7 +22,6 @@ from benzene_hosting.azure.event_hubs_settings import EventHubSettings
 from benzene_hosting.azure.event_hubs_store import EARLIEST, STORE_TIME, Checkpoints
 from benzene_hosting.oneway import Partition
 from benzene_hosting.oneway.record_ids import identify_event
-from benzene_hosting.parts import sleep_on_clock
 
 
 class _Reader:
@@ -158,7 +157,7 @@ class Session:
         except Exception as error:
             failures = self._unreachable[name] = self._unreachable.get(name, 0) + 1
             self._mount.disconnected(str(error) or type(error).__name__)
-            await sleep_on_clock(self._mount.host.clock, self._mount.reconnection_delay(failures))
+            await self._mount.host.clock.sleep(self._mount.reconnection_delay(failures))
             raise
         self._unreachable.pop(name, None)
         self._report()

@@ -11,7 +11,7 @@ from benzene_hosting.azure.functions import Decorator
 from benzene_hosting.azure.triggers import ConnectedTrigger, Shape
 from benzene_hosting.configuration import Seconds
 from benzene_hosting.host import Host
-from benzene_hosting.parts import Mount, backoff_delay, sleep_on_clock
+from benzene_hosting.parts import Mount
 
 if TYPE_CHECKING:
     from azure.functions import FunctionApp, ServiceBusMessage
@@ -56,12 +56,8 @@ class ServiceBusTrigger(ConnectedTrigger, ServiceBusReader):
 
     async def back_off(self, event: "ServiceBusMessage", began: float) -> None:
         """An abandoned message comes again at once, so a short outage would use up all of its deliveries."""
-        delay = backoff_delay(
-            self._host.backoff, event.delivery_count or 1, self.retry_delay, self.max_retry_delay
-        )
-        await sleep_on_clock(
-            self._host.clock, max(0, min(delay, began + self._time_allowed - time.monotonic()))
-        )
+        delay = self._host.backoff.delay(event.delivery_count or 1, self.retry_delay, self.max_retry_delay)
+        await self._host.clock.sleep(max(0, min(delay, began + self._time_allowed - time.monotonic())))
 
     @cached_property
     def _time_allowed(self) -> float:

@@ -11,7 +11,7 @@ from benzene.logs import log
 from benzene_hosting.configuration import Count, Seconds
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.oneway.mount import OneWay
-from benzene_hosting.parts import HostKind, Mount, backoff_delay, sleep_on_clock
+from benzene_hosting.parts import HostKind, Mount
 
 #: How long settling and closing may take, after the grace period.
 CLOSING_TIME = 8
@@ -68,11 +68,11 @@ class Consumer(OneWay):
 
     def delay(self, failures: int) -> float:
         """How long to wait after this many failures of one message."""
-        return backoff_delay(self.host.backoff, failures, self.retry_delay, self.max_retry_delay)
+        return self.host.backoff.delay(failures, self.retry_delay, self.max_retry_delay)
 
     def reconnection_delay(self, failures: int) -> float:
         """How long to wait after this many failures to connect."""
-        return backoff_delay(self.host.backoff, failures, 0.5, 15)
+        return self.host.backoff.delay(failures, 0.5, 15)
 
     @property
     def grace_left(self) -> float:
@@ -87,9 +87,7 @@ class Consumer(OneWay):
 
     async def back_off(self, seconds: float, *until: asyncio.Event) -> None:
         """Wait on the host's clock, but not past any of these events, or with none, the start of the drain."""
-        await first_of(
-            sleep_on_clock(self.host.clock, seconds), *(end.wait() for end in until or [self.stopping])
-        )
+        await first_of(self.host.clock.sleep(seconds), *(end.wait() for end in until or [self.stopping]))
 
     async def start(self, host: Host) -> None:
         self._task = asyncio.create_task(self._supervise(), name=repr(self))

@@ -18,7 +18,7 @@ from benzene_hosting.parts.items import AUTHENTICATOR, CALLER, FORMER_MESSAGE_ID
 from benzene_hosting.parts.lazy import lazy_exports
 from benzene_hosting.parts.part import Mount, Part, Sender
 from benzene_hosting.parts.store import Store, Stores
-from benzene_hosting.parts.waiting import backoff_delay, sleep_on_clock, sleep_unless_woken
+from benzene_hosting.parts.waiting import sleep_unless_woken
 
 __all__ = [
     "AUTHENTICATOR",
@@ -43,9 +43,7 @@ __all__ = [
     "Store",
     "Stores",
     "auto_configure",
-    "backoff_delay",
     "if_imported",
     "lazy_exports",
-    "sleep_on_clock",
     "sleep_unless_woken",
 ]

@@ -47,14 +47,6 @@ class GuardedClock(Clock):
             await super().sleep(seconds)
 
 
-def backoff_delay(backoff: Backoff, failures: int, first: float, longest: float) -> float:
-    return backoff.delay(failures, first, longest)
-
-
-async def sleep_on_clock(clock: Clock, seconds: float) -> None:
-    await clock.sleep(seconds)
-
-
 async def sleep_unless_woken(clock: Clock, seconds: float, wake: asyncio.Event) -> None:
     """Wait until something sets `wake`, or set it once `seconds` have passed on the clock."""
 

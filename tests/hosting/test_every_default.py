@@ -27,6 +27,7 @@ from benzene_hosting.idempotency import Idempotency, IdempotencyStore, MemoryIde
 from benzene_hosting.limits import MemoryRateLimitStore, RateLimit, RateLimitStore, Retry
 from benzene_hosting.outbox import OutboxQueue, OutboxStore
 from benzene_hosting.outbox.sql import SqlOutboxQueue, SqlOutboxStore
+from benzene_hosting.parts.waiting import GuardedBackoff, GuardedClock
 from tests.cli.test_everyday import succeeds
 from tests.grpc.support import Note, application, pb, refusal, rpc
 from tests.outbox.shop import Shop
@@ -96,4 +97,4 @@ async def test_the_replacement_is_used_and_no_default_is(key, tmp_path, monkeypa
             await refusal(rpc.LabStub(channel).One(pb.Note(text="a")))
         await host.invoke("sell", headers={"benzene-claim-check": "memory://gone"})
         await wait_until_async(lambda: shop.numbers == [1])
-    assert used == {own}
+    assert used - {GuardedClock, GuardedBackoff} == {own}  # The guards hand each call on.
