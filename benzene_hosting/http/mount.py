@@ -31,7 +31,7 @@ class Http(HttpSettings):
         self.carried_headers = list(dict.fromkeys([*self.carried_headers, *carried]))
         self.service = HttpService(host, self)
         if self in host.mounts:
-            self.require_installed("http", "uvicorn")
+            self.require_installed("http", "uvicorn", "httptools")
             from benzene_hosting.http.server import Server
 
             self._server = Server(host, self, self.service)

@@ -2,23 +2,35 @@
 
 import asyncio
 import contextlib
-import inspect
 import logging
-from collections.abc import Generator
-from typing import Any
+import math
+import socket
+from collections.abc import Callable, Generator
+from functools import partial
 
 import uvicorn
 
 from benzene import StartupError
 from benzene.logs import log
-from benzene_hosting.configuration import read_json, read_scalar
 from benzene_hosting.host import Host
-from benzene_hosting.host.sockets import listen
+from benzene_hosting.host.sockets import BACKLOG, listen
+from benzene_hosting.http.connections import Connection, Connections
+from benzene_hosting.http.server_options import tls_context, uvicorn_arguments
 from benzene_hosting.http.service import HttpService
 from benzene_hosting.http.settings import HttpSettings
 
 
 class _Uvicorn(uvicorn.Server):
+    """It listens on nothing itself. It keeps the `date` header, and drains the connections that it is given."""
+
+    def __init__(self, config: uvicorn.Config, on_shutdown: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_shutdown = on_shutdown
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._on_shutdown()
+        await super().shutdown(sockets)
+
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
         yield
@@ -29,51 +41,60 @@ class Server:
         self._service = service
         self._host = host
         self._http = http
-        known = inspect.signature(uvicorn.Config).parameters
-        given = {
-            name.lower(): read_scalar(read_json(v), Any) if isinstance(v, str) else v
-            for name, v in http.uvicorn.items()
-        }
-        if unknown := [name for name in given if name not in known]:
-            raise StartupError(f"{http.section}:uvicorn has {unknown}, which uvicorn.Config does not take.")
-        # Load balancers keep idle connections for 60 s, and answer 502 if the server closes one first.
-        defaults: dict[str, Any] = {
-            "log_config": None,
-            "server_header": False,
-            "lifespan": "off",
-            "ws": "none",
-            "interface": "asgi3",
-            "timeout_keep_alive": 75,
-        }
-        self._arguments = {"access_log": http.access_log, **defaults, **given}
+        self._arguments = uvicorn_arguments(http)
 
     async def start(self) -> None:
-        self._server = _Uvicorn(uvicorn.Config(self._service, **self._arguments))
-        logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
-        http, settings = self._http, self._host.settings
-        address = http.host or settings.address
-        try:
-            self._server.config.load()
-        except OSError as error:
-            raise StartupError(f"{http.section}:uvicorn names a file that cannot be used: {error}.") from None
-        sock = listen(address, http.port, f"{http.section}:port", settings.reuse_port)
+        http, tls = self._http, tls_context(self._http)
+        address = http.host or self._host.settings.address
+        sock = self._listen(address)
+        self._connections = Connections(http, self._service)
+        config = uvicorn.Config(self._connections.serve, **self._arguments)
+        await self._start_uvicorn(config)
+        protocol: Callable[..., asyncio.Protocol] = config.http_protocol_class
+        make_protocol = partial(protocol, config=config, server_state=self._server.server_state)
+        self._listener = await asyncio.get_running_loop().create_server(
+            partial(Connection, self._connections, make_protocol),
+            sock=sock,
+            backlog=BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=http.stall_timeout if tls else None,
+        )
+        self._closing_overdue = asyncio.create_task(self._connections.close_overdue())
+        scheme = "https" if tls else "http"
+        log.info("Listening", url=f"{scheme}://{f'[{address}]' if ':' in address else address}:{http.port}")
+
+    def _listen(self, address: str) -> socket.socket:
+        http = self._http
+        sock = listen(address, http.port, f"{http.section}:port", self._host.settings.reuse_port)
         http.port = sock.getsockname()[1]
-        self._task = asyncio.create_task(self._server.serve([sock]))
+        # Only the kernel can tell a slow reader from a stalled one: its buffers hide megabytes of progress.
+        if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+            sock.setsockopt(socket.IPPROTO_TCP, option, math.ceil(http.stall_timeout * 1000))
+        return sock
+
+    async def _start_uvicorn(self, config: uvicorn.Config) -> None:
+        logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+        self._server = _Uvicorn(config, self._connections.drain)
+        self._task = asyncio.create_task(self._server.serve(sockets=[]))
         while not self._server.started:
             if (await asyncio.wait([self._task], timeout=0.005))[0]:
                 raise StartupError("uvicorn did not start.") from self._task.exception()
         self._task.add_done_callback(self._ended)
-        scheme = "https" if self._server.config.ssl else "http"
-        log.info("Listening", url=f"{scheme}://{f'[{address}]' if ':' in address else address}:{http.port}")
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not self._server.should_exit:
             self._host.crashed(repr(self._http))
 
     async def stop(self, grace: float) -> None:
+        self._listener.close()
         self._server.config.timeout_graceful_shutdown = grace  # type: ignore[assignment]
         self._server.should_exit = True
-        await self._task
-        # uvicorn cancels what is late without waiting for it, but scopes must close before singletons.
-        if late := list(self._server.server_state.tasks):
-            await asyncio.wait(late, timeout=self._host.settings.close_timeout)
+        try:
+            await self._task
+            # uvicorn cancels what is late without waiting for it, but scopes must close before singletons.
+            if late := list(self._server.server_state.tasks):
+                await asyncio.wait(late, timeout=self._host.settings.close_timeout)
+        finally:
+            self._closing_overdue.cancel()
+            for connection in list(self._connections.open):
+                connection.transport.abort()

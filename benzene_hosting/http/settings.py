@@ -3,13 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import Field
 
 from benzene import Context, StartupError, topics
 from benzene_hosting.configuration import Count, Port, Seconds
 from benzene_hosting.host import Host
 from benzene_hosting.http.asgi import AsgiApp, address_of
 from benzene_hosting.parts import HostKind, Mount
+
+_Timeout = Annotated[Seconds, Field(ge=0.01, le=86_400)]
 
 
 @dataclass
@@ -57,6 +61,8 @@ class HttpSettings(Mount):
     #: For all bodies together. One body of `max_body_size` always fits.
     max_body_memory: Count = 256 * 1024 * 1024
     max_in_flight: Count = 10_000
+    #: How long a client may take over its headers, and may pause in sending a body or in reading one.
+    stall_timeout: _Timeout = 30
     #: Serve a path in any letter case, with or without a trailing slash, as ASP.NET Core does.
     ignore_case: bool = False
     #: Route parameters that are read from `context.route_values`, and so need no field in the request.
@@ -75,8 +81,24 @@ class HttpSettings(Mount):
     spec_ui_path: str | None = "/benzene/spec-ui"
     #: Whether to serve the API browser; by default, only in Development.
     spec_ui: bool | None = None
+
+    # Only Benzene's own server reads the rest.
+    #: For the request line and the headers together.
+    max_header_size: Count = 32 * 1024
+    #: Load balancers keep idle connections for 60 s, and answer 502 if the server closes one first.
+    keep_alive: _Timeout = 75
+    #: PEM files. The certificate turns TLS on, and its file may hold the key too.
+    certificate_file: str | None = None
+    key_file: str | None = None
+    key_password: str | None = None
+    #: A PEM file of authorities. With it, every client must have a certificate.
+    client_ca_file: str | None = None
+    #: The prefix that a proxy has taken off each path.
+    root_path: str = ""
+    #: The addresses and networks whose `X-Forwarded-For` and `X-Forwarded-Proto` count; by default, loopback.
+    trusted_proxies: list[str] | None = None
     access_log: bool = False
-    #: More arguments for `uvicorn.Config`, such as `ssl_certfile` or `root_path`.
+    #: Whatever is here fails start-up, with the name of the setting to use.
     uvicorn: dict[str, Any] = field(default_factory=dict)
 
     hosts: ClassVar[frozenset[str]] = frozenset(kind for kind in HostKind if kind.runs_servers)

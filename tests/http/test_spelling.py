@@ -15,7 +15,7 @@ from benzene_hosting.host.probes import serve_probes
 from benzene_hosting.http import Cors, Http, HttpRoute, add_benzene, asgi_app
 from benzene_hosting.testing import TestHost
 from tests.http.support import HOSTS, ROOTS, client, hosted
-from tests.outbound.support import serving
+from tests.http.wire import answer_to, head, under_uvicorn
 from tests.servers import free_port
 from tests.support import startup
 
@@ -130,12 +130,8 @@ async def test_no_spelling_passes_a_guard_and_a_native_route_keeps_its_own():
 
 
 async def test_a_target_without_its_leading_slash_is_another_spelling():
-    config = {"benzene:http:uvicorn:http": "h11"}
-    async with serving(routes, config) as url:
-        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
-        writer.write(b"GET x/admin/users HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
-        assert (await reader.read()).startswith(b"HTTP/1.1 308")
-        writer.close()
+    async with under_uvicorn(asgi_app(startup(routes)), http="h11") as port:
+        assert (await answer_to(port, head(path="x/admin/users"))).code == 308
 
 
 async def test_a_page_on_an_allowed_origin_may_follow_the_redirect():
