@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections import abc
-from typing import Any, NamedTuple, get_args, get_type_hints, is_typeddict
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from pydantic import AliasChoices, BaseModel
 from pydantic_settings import BaseSettings
+from typing_extensions import is_typeddict
 
 from benzene.container.hints import class_of, underlying, union_members
 from benzene_hosting.configuration.entries import fold, split, variable_name
@@ -25,6 +26,7 @@ def members(hint: Any) -> dict[str, Member] | None:
     """The fields of a model, dataclass or TypedDict by each folded spelling; `None` for other types."""
     cls: Any = class_of(underlying(hint))
     if cls is not None and issubclass(cls, BaseModel):
+        cls.model_rebuild(raise_errors=False)  # A field may name a class that was defined after it.
         found = {}
         for name, field in cls.model_fields.items():
             spellings = [*aliases(field.validation_alias), name]

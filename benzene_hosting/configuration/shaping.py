@@ -83,6 +83,8 @@ class Shaper:
             return entries[-1].value  # An object given in code, or text for validation to refuse.
         if fields is None:
             return self._dictionary((get_args(hint) or (Any,))[-1], entries, base)
+        if cls and issubclass(cls, dict):  # A TypedDict, which refuses `isinstance`.
+            return self.model(cls, entries, dict(base) if isinstance(base, abc.Mapping) else {})
         given = {m.key: getattr(base, m.name) for m in fields.values()} if isinstance(base, cls or ()) else {}
         return self.model(cls, entries, given)
 

@@ -3,7 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 from unittest.mock import patch
 
 import pytest
@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode
+from typing_extensions import TypedDict
 
 from benzene_hosting import Configuration, Feature
 from benzene_hosting.testing import TestHost
@@ -179,6 +180,21 @@ async def test_a_class_that_a_validator_fills_still_reads_by_the_hosts_rules(mon
     made = [found.one, *found.many["x"], found.pair.first, found.constructed.inner, found.implied]
     made += [found.deep.inner, found.deep.parent.inner, feature.source]
     assert made == [Bare(host="a", user="unset")] * 8 and type(found.constructed) is Constructed
+
+
+class Early(BaseModel):
+    late: "Late" = {"size": 1}
+
+
+class Late(TypedDict):
+    main_db: Bare
+    size: int
+    tag: NotRequired[str]
+
+
+def test_a_class_is_found_behind_a_forward_reference_and_in_a_typed_dict():
+    found = bind(Early, "o", O__LATE__MAINDB__HOST="a", O__LATE__TAG="b", USER="root")
+    assert found.late == {"size": 1, "tag": "b", "main_db": Bare(host="a", user="unset")}
 
 
 def test_text_that_is_not_to_be_decoded_reaches_the_validator():
