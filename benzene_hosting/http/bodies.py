@@ -1,17 +1,15 @@
-"""Reads request bodies, within a limit on each and a memory budget for all."""
+"""Reads request bodies, within limits on each one's size and pauses, and a memory budget for all."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
 from typing import Any
 
 from benzene import PayloadError, Result
+from benzene.container.shield import resume
 from benzene_hosting.http.asgi import Receive, Refusal
 from benzene_hosting.parts.budget import SMALL_REQUEST, MemoryBudget
 
 _NO_ROOM = Result.too_many_requests("The service is receiving too many large bodies.")
-#: In seconds. A client can vanish without closing its connection, and would keep its share for ever.
-_LONGEST_PAUSE = 60
-_STALLED = Result.timeout(f"No more of the body arrived for {_LONGEST_PAUSE} seconds.")
 
 
 class ClientLeft(PayloadError):
@@ -25,8 +23,10 @@ class BodyReader:
     Past the budget a request is refused. If it waited, unfinished bodies could all be waiting for each other.
     """
 
-    def __init__(self, limit: int, budget: int) -> None:
+    def __init__(self, limit: int, budget: int, longest_pause: float) -> None:
         self._limit = limit
+        self._longest_pause = longest_pause
+        self._stalled = Result.timeout(f"No more of the body arrived for {longest_pause:g} seconds.")
         self._small = min(limit, SMALL_REQUEST)
         #: A request is known there by its `receive`.
         self.budget = MemoryBudget(max(budget, limit))
@@ -36,7 +36,8 @@ class BodyReader:
         length = headers.get(b"content-length", b"")
         if length.isdigit() and (len(length) > 18 or int(length) > self._limit):
             raise self._too_large()
-        message = await receive()
+        has_body = length or b"transfer-encoding" in headers
+        message = await (self._receive(receive) if has_body else receive())
         first: bytes = message.get("body", b"")
         if not message.get("more_body") and len(first) <= self._small and message["type"] == "http.request":
             return first
@@ -49,10 +50,7 @@ class BodyReader:
                 raise Refusal(429, _NO_ROOM, (b"retry-after", b"1"))
             if not message.get("more_body"):
                 return bytes(body)
-            try:
-                message = await self._receive_more(receive, len(body))
-            except TimeoutError:
-                raise Refusal(408, _STALLED, (b"connection", b"close")) from None
+            message = await self._receive(receive)
         raise ClientLeft
 
     async def lines(self, receive: Receive, ended: Callable[[], None] | None) -> AsyncIterator[bytes]:
@@ -60,9 +58,9 @@ class BodyReader:
         pending, more = bytearray(), True
         while more:
             try:
-                message = await self._receive_more(receive, len(pending))
-            except TimeoutError:
-                raise PayloadError(_STALLED) from None
+                message = await self._receive(receive)
+            except Refusal as refusal:
+                raise PayloadError(refusal.result) from None
             if message["type"] != "http.request":
                 raise ClientLeft
             more = message.get("more_body", False)
@@ -82,9 +80,23 @@ class BodyReader:
                 if line.strip():
                     yield line
 
-    async def _receive_more(self, receive: Receive, unfinished: int) -> MutableMapping[str, Any]:
-        async with asyncio.timeout(_LONGEST_PAUSE if unfinished > self._small else None):
-            return await receive()
+    async def _receive(self, receive: Receive) -> MutableMapping[str, Any]:
+        """A client that has stalled or vanished would keep its share of the limits for ever."""
+        received: list[MutableMapping[str, Any]] = []
+        # A timer costs more than a body that has arrived, so it is set only once `receive` waits.
+        steps = _receive_into(received, receive).__await__()
+        waited = next(steps, None)
+        if not received:
+            try:
+                async with asyncio.timeout(self._longest_pause):
+                    await resume(steps, waited)
+            except TimeoutError:
+                raise Refusal(408, self._stalled, (b"connection", b"close")) from None
+        return received[0]
 
     def _too_large(self) -> Refusal:
         return Refusal(413, Result.bad_request(f"The body is over the limit of {self._limit} bytes."))
+
+
+async def _receive_into(received: list[MutableMapping[str, Any]], receive: Receive) -> None:
+    received.append(await receive())

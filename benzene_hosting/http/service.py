@@ -47,7 +47,7 @@ class HttpService:
         self._ignore_case = http.ignore_case
         self._carried = [name.lower() for name in http.carried_headers]
         self._version_header = host.names.version.encode()
-        self._bodies = BodyReader(http.max_body_size, http.max_body_memory)
+        self._bodies = BodyReader(http.max_body_size, http.max_body_memory, http.stall_timeout)
         self.responder = Responder(host)
         self._disconnects = DisconnectWatcher(_abandon)
         self._routes = host.invoker(

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import pytest
 
 from benzene import Result, message
-from benzene_hosting.http import bodies, http_endpoint
+from benzene_hosting.http import http_endpoint
 from benzene_hosting.testing import TestHost
 from tests.support import startup
 
@@ -57,30 +57,32 @@ async def test_an_unfinished_body_keeps_its_share_until_its_request_ends(headers
 
 
 @pytest.mark.parametrize(("headers", "code"), [({}, 408), (NDJSON, 504)], ids=["whole", "by line"])
-async def test_a_client_that_vanishes_in_mid_upload_loses_its_share(headers, code, monkeypatch):
-    monkeypatch.setattr(bodies, "_LONGEST_PAUSE", 0)
+@pytest.mark.parametrize("size", [0, 1, LIMIT - 10, LIMIT])
+async def test_a_client_that_vanishes_in_mid_upload_loses_its_share(headers, code, size):
     body = text(LIMIT - 4, headers)
 
     async def vanishing():
-        yield body[:-10]
+        if size:
+            yield body[:size]
         await asyncio.Event().wait()
 
-    async with TestHost(startup(lambda app: app.add_handlers(measure)), config=CONFIG) as host:
+    config = {**CONFIG, "benzene:http:stall_timeout": 0.01, "benzene:http:max_in_flight": 1}
+    async with TestHost(startup(lambda app: app.add_handlers(measure)), config=config) as host:
         reply = await asyncio.wait_for(host.http.post("/measure", content=vanishing(), headers=headers), 20)
         assert (reply.status_code, reply.json()["benzeneStatus"]) == (code, "timeout")
-        monkeypatch.undo()
         assert (await host.http.post("/measure", content=body, headers=headers)).json() == LIMIT - 4
 
 
-async def test_a_stream_may_pause_between_lines(monkeypatch):
-    monkeypatch.setattr(bodies, "_LONGEST_PAUSE", 0)
-
+async def test_blank_lines_keep_a_quiet_stream_open():
     async def pausing():
-        for _ in range(2):
-            yield text(50_000, NDJSON)
-            await asyncio.sleep(0.01)
+        yield text(50_000, NDJSON)
+        for _ in range(60):
+            await asyncio.sleep(0.02)
+            yield b"\n"
+        yield text(50_000, NDJSON)
 
-    async with TestHost(startup(lambda app: app.add_handlers(measure)), config=CONFIG) as host:
+    config = {**CONFIG, "benzene:http:stall_timeout": 1}
+    async with TestHost(startup(lambda app: app.add_handlers(measure)), config=config) as host:
         assert (await host.http.post("/measure", content=pausing(), headers=NDJSON)).json() == 100_000
 
 

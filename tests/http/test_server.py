@@ -6,15 +6,17 @@ import signal
 import socket
 import threading
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+from fastapi import FastAPI
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benzene import Result, StartupError, message
-from benzene_hosting.http import asgi_app, http_endpoint
-from tests.http.wire import answer_to, build, connected, echo, head, listening, post, under_uvicorn
+from benzene_hosting.http import Http, add_benzene, asgi_app, http_endpoint
+from tests.http.wire import answer_to, build, connected, count, echo, head, listening, post, under_uvicorn
 from tests.support import startup
 
 CHUNKED = head("transfer-encoding: chunked", method="POST")
@@ -259,6 +261,31 @@ async def test_an_idle_connection_outlasts_the_stall_timeout_and_a_slow_handler_
         held.go.set()
         assert (await slow.reply()).code == 200
         assert await slow.rest() == b""
+
+
+@asynccontextmanager
+async def behind_fastapi_middleware(**settings):
+    api = FastAPI()
+    api.middleware("http")(lambda request, call_next: call_next(request))
+    add_benzene(api, startup(lambda app: app.add_handlers(echo, count).mount(Http(**settings))))
+    async with under_uvicorn(api) as port:
+        yield port
+
+
+@pytest.mark.parametrize("server", [listening, behind_fastapi_middleware])
+@pytest.mark.parametrize(
+    ("sent", "code"),
+    [
+        (post(b"xy")[:-2], 408),
+        (CHUNKED + b"1\r\nx\r\n1", 408),
+        (post(b"1\n2\n", NDJSON, path="/count")[:-2], 504),
+    ],
+    ids=["no byte", "in a chunk's size", "between lines"],
+)
+async def test_a_stalled_body_gives_up_its_place(server, sent, code):
+    async with server(stall_timeout=0.3, max_in_flight=1) as port:
+        assert (await answer_to(port, sent)).code == code
+        assert (await answer_to(port, post(b"x"))).json()["body"] == "x"
 
 
 async def test_a_client_that_stalls_in_a_body_that_nothing_reads_is_let_go():
