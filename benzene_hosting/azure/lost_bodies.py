@@ -12,7 +12,7 @@ from benzene import Result
 from benzene.container.hints import class_of
 from benzene.dispatch.versions import Target
 from benzene_hosting.configuration import fold, members
-from benzene_hosting.http.asgi import AsgiScope, Receive, Refusal, Send, read_path
+from benzene_hosting.http.asgi import AsgiScope, Receive, Refusal, Send
 from benzene_hosting.http.service import HttpService
 
 _BARE_VALUES = (str, Number, UUID, Enum, date, time, timedelta)
@@ -38,18 +38,16 @@ class LostBodyGuard:
         await self._service(scope, receive, send)
 
     def _takes_body(self, scope: AsgiScope) -> bool:
-        segments, spelling = read_path(scope)
-        for methods, _ in self._service.table.matches(segments):
-            if (endpoint := methods.get(scope["method"])) and self._service.serves(endpoint, spelling):
-                if endpoint.topic is None:  # The envelope endpoint, or an application such as MCP.
-                    return bool(scope["method"] != "DELETE")
-                names = {fold(name) for name in endpoint.names}
-                return not all(
-                    _filled_by_route(target.request_type, names)
-                    for target in self._targets
-                    if target.handler.topic.id == endpoint.topic.id
-                )
-        return False
+        if (endpoint := self._service.route(scope)[0]) is None:
+            return False
+        if endpoint.topic is None:  # The envelope endpoint, or an application such as MCP.
+            return bool(scope["method"] != "DELETE")
+        names = {fold(name) for name in endpoint.template.names}
+        return not all(
+            _filled_by_route(target.request_type, names)
+            for target in self._targets
+            if target.handler.topic.id == endpoint.topic.id
+        )
 
 
 def _filled_by_route(request_type: Any, names: Collection[str]) -> bool:

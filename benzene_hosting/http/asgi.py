@@ -28,6 +28,8 @@ _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _NEEDLESS_ESCAPE = re.compile(r"%(?:2[DE]|3[0-9]|[46][1-9A-F]|[57][0-9A]|5F)", re.IGNORECASE)
 #: A host that names a replica, not a site; and any host's port.
 _REPLICA = re.compile(r"^(localhost|[\d.]+|\[.*\])(:\d*)?$|:\d*$")
+#: A number, since `bytes` looks for one several times as fast as for other `bytes`.
+_PERCENT = ord("%")
 _SAFE_IN_QUERY = string.punctuation.replace("#", "")
 
 
@@ -44,35 +46,31 @@ class Refusal(Exception):
 
 
 def read_path(scope: AsgiScope) -> tuple[list[str], list[str]]:
-    """The decoded segments below the root path, and their spelling.
+    """The decoded segments below the root path, and their spelling, in which a needless escape fits no route.
 
-    In the spelling, a trailing slash is an empty segment, and a needless escape equals no route's text.
-    It is empty, which fits no route, if what comes before the segments is misspelt.
+    The first stands for what comes before the first slash. Some servers pass on a target such as `x/admin`.
     """
-    segments = spelling = scope["path"].split("/")[1:]
-    raw = scope.get("raw_path")
-    if raw and b"%" in raw:
+    segments = spelling = (scope["path"] or "/").split("/")
+    if (raw := scope.get("raw_path")) and _PERCENT in raw:
         path = raw.partition(b"?")[0].decode("utf-8", "replace")
         if unquote(path) == scope["path"]:  # Otherwise middleware has rewritten the path.
             segments, spelling = _decode(path), _decode(_NEEDLESS_ESCAPE.sub("%00", path))
-    begins_right = scope["path"][:1] in ("/", "")  # Some servers pass on a target such as `x/admin`.
     if root := scope.get("root_path"):
-        prefix = split_path(root)
-        if segments[: len(prefix)] == prefix:
-            begins_right = begins_right and spelling[: len(prefix)] == prefix
-            segments, spelling = segments[len(prefix) :], spelling[len(prefix) :]
-    spelling = (spelling or [""]) if begins_right else []
-    return segments[:-1] if segments and not segments[-1] else segments, spelling
+        size = len(prefix := ["", *split_path(root)])
+        if segments[1:size] == prefix[1:]:
+            first = "" if spelling[:size] == prefix else "misspelt"
+            return [first, *(segments[size:] or [""])], [first, *(spelling[size:] or [""])]
+    return segments, spelling
 
 
 def _decode(path: str) -> list[str]:
     """Splitting comes first, so that `%2F` stays in its segment."""
-    return [unquote(segment) for segment in path.split("/")[1:]]
+    return [unquote(segment) for segment in path.split("/")]
 
 
-def location_of(template: Template, values: Sequence[str], scope: AsgiScope) -> str | None:
+def location_of(template: Template, given: Sequence[str], scope: AsgiScope) -> str | None:
     """The request's address with the route as written; `None` if a client would resolve it to another."""
-    segments = [*filter(None, scope.get("root_path", "").split("/")), *template.fill(values)]
+    segments = [*filter(None, scope.get("root_path", "").split("/")), *template.respell(given)[1:]]
     if {".", ".."}.intersection(segments):
         return None
     # Only a path of `/` begins with an empty segment, and slashes are escaped, so this names no other host.

@@ -28,17 +28,12 @@ class Endpoint:
     health: bool = False
     #: Some version of the topic takes a stream. Which one serves is not known until middleware has run.
     streams_in: bool = False
-    #: A client that leaves may cancel it: it is a read, or some version streams.
-    interruptible: bool = True
-    #: Those of the route's parameters.
-    names: Sequence[str] = ()
 
 
 def build_table(host: Host, http: HttpSettings) -> RouteTable[Endpoint]:
     table: RouteTable[Endpoint] = RouteTable()
     problems, served = Problems(), host.targets
     takes = {topic.id for topic, target in served.items() if target.request_item}
-    streams = takes | {topic.id for topic, target in served.items() if target.response_item}
     own = [HttpRoute("GET", path, topic) for path, topic in http.reserved_paths() if Topic(topic) in served]
     for route in (*host.endpoints, *own):
         if isinstance(route, HttpRoute):
@@ -49,18 +44,16 @@ def build_table(host: Host, http: HttpSettings) -> RouteTable[Endpoint]:
                     Topic(route.topic, route.version),
                     health=route.topic in _HEALTH,
                     streams_in=route.topic in takes,
-                    interruptible=route.method in ("GET", "HEAD") or route.topic in streams,
-                    names=template.names,
                 )
-                table.add(route.method, route.path, endpoint)
+                table.add(route.method, template, endpoint)
                 _verify_parameters(host, http, route, template.names)
     with problems.gather():
         if http.invoke_path:
-            path = "/" + http.invoke_path.lstrip("/")
-            table.add("POST", path, Endpoint(Template(path)))
+            template = Template("/" + http.invoke_path.lstrip("/"))
+            table.add("POST", template, Endpoint(template))
         for methods, path, app, when in http.apps:
             for method in methods if when(host) else ():
-                table.add(method, path, Endpoint(Template(path), app=app))
+                table.add(method, template := Template(path), Endpoint(template, app=app))
     problems.check()
     return table
 

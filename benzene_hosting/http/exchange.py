@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qs
@@ -12,6 +11,7 @@ from urllib.parse import parse_qs
 from benzene import Context, Headers, PayloadError, Result, Serializer, Topic
 from benzene.dispatch.invoker import NO_RESULT
 from benzene.dispatch.mapping import PayloadMapper, fits
+from benzene.lazy import lazy
 from benzene_hosting.http.asgi import BUFFERED, NO_CONTENT, AsgiScope, Send, encode_headers, header_value
 from benzene_hosting.http.statuses import StatusCodes
 from benzene_hosting.http.streams import NotAcceptable, StreamFormat, choose_format
@@ -41,11 +41,11 @@ class HttpContext(Context):
         self.route = route
         self.asgi_send = send
 
-    @cached_property
+    @lazy
     def headers(self) -> Headers:
         names = self.invoker.names
         headers = request_headers(self.native, names.tracestate)
-        headers.pop(names.version, None)
+        dict.pop(headers, names.version, None)
         return headers
 
     @property
@@ -58,7 +58,7 @@ class HttpContext(Context):
         may_be_held = self._response_headers and result.is_successful and self.stream_format is None
         return 304 if may_be_held and _is_not_modified(self, code) else code
 
-    @cached_property
+    @lazy
     def query(self) -> dict[str, list[str]]:
         try:
             text = self.native.get("query_string", b"").decode()
@@ -68,12 +68,23 @@ class HttpContext(Context):
             raise PayloadError(Result.bad_request(reason)) from None
 
 
+class _Names(dict[bytes, str]):
+    """Header names as text. Requests repeat the same few, and a look-up costs a third of decoding one."""
+
+    def __missing__(self, raw: bytes) -> str:
+        if len(self) >= 1000:
+            self.clear()
+        name = raw.decode("utf-8", "replace").lower()
+        return self.setdefault(raw, name) if len(raw) <= 100 else name
+
+
+_names: dict[bytes, str] = _Names()
+
+
 def request_headers(scope: AsgiScope, tracestate: str = "tracestate") -> Headers:
     """For a repeated name the last line wins, except where each line is a part of one value."""
     lines = scope["headers"]
-    headers = Headers.lowered(
-        {name.decode("utf-8", "replace").lower(): text.decode("utf-8", "replace") for name, text in lines}
-    )
+    headers = Headers.lowered({_names[name]: text.decode("utf-8", "replace") for name, text in lines})
     if len(headers) < len(lines):
         for name, separator in (("cookie", b"; "), (tracestate, b",")):
             if name in headers:

@@ -23,7 +23,6 @@ from benzene_hosting.http.fastapi_internals import (
     has_started,
     middleware_of,
 )
-from benzene_hosting.http.routes import split_path
 from benzene_hosting.http.service import HttpService
 
 
@@ -112,12 +111,11 @@ def _conflicts(app: FastAPI, host: Host, service: HttpService) -> Iterator[str]:
         # A parameter of theirs becomes text that no literal of ours equals.
         path = re.sub(r"\{[^}]*\}", "\0", route.path or "")
         for method in sorted(route.methods or ()):
-            for methods, _ in service.table.matches(split_path(path)):
-                if method in methods and service.serves(methods[method], path.split("/")[1:]):
-                    yield (
-                        f"Benzene's route {method} {methods[method].template.path} shadows the FastAPI route "
-                        f"{method} {route.path}. Remove or move one of them."
-                    )
+            if endpoint := service.route({"method": method, "path": path})[0]:
+                yield (
+                    f"Benzene's route {method} {endpoint.template.path} shadows the FastAPI route "
+                    f"{method} {route.path}. Remove or move one of them."
+                )
         for key in (each.key for each in dependencies_of(route) if isinstance(each, _Resolver)):
             try:
                 host.container.graph.node(key)

@@ -1,8 +1,10 @@
 """Route records, and the table that finds one in time that does not grow with their number."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from bisect import insort
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from benzene import StartupError
@@ -32,7 +34,7 @@ class HttpRoute(HttpEndpoint):
     def identity(self) -> Hashable:
         if not re.fullmatch("[A-Z-]+", self.method):
             raise StartupError(f'{self} has no HTTP method. Write it as ("GET", "/orders").')
-        return "http", self.method, *map(_shape, parse_path(self.path))
+        return "http", self.method, *map(_fold, parse_path(self.path))
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
@@ -65,81 +67,111 @@ def split_path(path: str) -> list[str]:
     return path.removesuffix("/").split("/")[1:]
 
 
-def _shape(segment: str | Parameter) -> str | tuple[str, str]:
-    return segment.lower() if isinstance(segment, str) else (segment.prefix.lower(), segment.suffix.lower())
+def _fold(segment: str | Parameter) -> str | Parameter:
+    """What is left of a segment for a caller who ignores letter case."""
+    if isinstance(segment, str):
+        return segment.lower()
+    return Parameter(segment.prefix.lower(), "", segment.suffix.lower())
 
 
 class Template:
-    """A route's path as it was written. A trailing slash is an empty last segment."""
+    """A route's path as it was written. Its first segment is empty, as is its last if it ends in a slash."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._segments = [*parse_path(path), *([""] if path.endswith("/") else [])]
-        self.names = [each.name for each in self._segments if isinstance(each, Parameter)]
+        self.segments = ["", *parse_path(path), *([""] if path.endswith("/") else [])]
+        self._places = [
+            (each.name, index, slice(len(each.prefix), -len(each.suffix) or None))
+            for index, each in enumerate(self.segments)
+            if isinstance(each, Parameter)
+        ]
+        self.names = [name for name, _, _ in self._places]
 
-    def is_spelt(self, segments: Sequence[str]) -> bool:
-        """Whether a path that `RouteTable` has matched to this one also has its fixed text exactly."""
-        if len(segments) != len(self._segments):
-            return False
-        for given, own in zip(segments, self._segments, strict=True):
-            if given != own and (
-                isinstance(own, str) or not (given.startswith(own.prefix) and given.endswith(own.suffix))
-            ):
-                return False
-        return True
+    def values(self, segments: Sequence[str]) -> dict[str, str]:
+        """The parameters in a path that fits."""
+        values = {}
+        for name, index, part in self._places:
+            values[name] = segments[index][part]
+        return values
 
-    def fill(self, values: Sequence[str]) -> list[str]:
-        """The segments, with these values for the parameters."""
-        given = iter(values)
-        return [s if isinstance(s, str) else s.prefix + next(given) + s.suffix for s in self._segments]
-
-
-class _Branch(Generic[T]):
-    def __init__(self) -> None:
-        self.literals: dict[str, _Branch[T]] = {}
-        self.parameters: dict[tuple[str, str], _Branch[T]] = {}
-        self.methods: dict[str, T] = {}
+    def respell(self, segments: Sequence[str]) -> list[str]:
+        """A path that fits, with its fixed text as the route has it."""
+        values = self.values(segments)
+        return [s if isinstance(s, str) else s.prefix + values[s.name] + s.suffix for s in self.segments]
 
 
 class RouteTable(Generic[T]):
-    """Literal segments beat parameters, from the left. `matches` ignores case and a trailing slash."""
+    """Literal segments beat parameters, from the left."""
 
     def __init__(self) -> None:
-        self._root: _Branch[T] = _Branch()
-        #: The methods of each path that has no parameter, as it was written.
-        self.fixed: dict[str, dict[str, T]] = {}
+        self._as_written: _Index[T] = _Index()
+        self._folded: _Index[T] = _Index()
+        #: The entry for a method and the segments of a path, if that is spelt as a route was written.
+        self.find = self._as_written.find
+        self._methods: set[str] = set()
 
-    def add(self, method: str, path: str, entry: T) -> None:
-        branch = self._root
-        for shape in map(_shape, parse_path(path)):
-            if isinstance(shape, str):
-                branch = branch.literals.setdefault(shape, _Branch())
-            else:
-                branch.parameters.setdefault(shape, _Branch())
-                branch.parameters = dict(sorted(branch.parameters.items(), key=lambda p: -len("".join(p[0]))))
-                branch = branch.parameters[shape]
-        if method in branch.methods:
+    def add(self, method: str, template: Template, entry: T) -> None:
+        if method in (methods := self._folded.methods_at(["", *map(_fold, parse_path(template.path))])):
             raise StartupError(
-                f"Duplicate route: {method} {path} is taken. Move one, in code or in benzene:http."
+                f"Duplicate route: {method} {template.path} is taken. Move one, in code or in benzene:http."
             )
-        branch.methods[method] = entry
-        if "{" not in path:
-            self.fixed.setdefault(path, {})[method] = entry
+        methods[method] = self._as_written.methods_at(template.segments)[method] = entry
+        self._methods.update((method, "HEAD"))
 
-    def matches(self, segments: Sequence[str]) -> Iterator[tuple[dict[str, T], tuple[str, ...]]]:
-        """Each path that fits, best first, with its methods and its parameters' values."""
-        waiting: list[tuple[_Branch[T], int, tuple[str, ...]]] = [(self._root, 0, ())]
-        while waiting:
-            branch, index, values = waiting.pop()
-            if index == len(segments):
-                if branch.methods:
-                    yield branch.methods, values
+    def find_folded(self, method: str, segments: Sequence[str]) -> T | None:
+        """`find`, in any letter case and with or without a trailing slash."""
+        return self._folded.find(method, _fold_path(segments))
+
+    def methods_for(self, segments: Sequence[str]) -> list[str]:
+        """The methods that `find_folded` has an entry for."""
+        folded = _fold_path(segments)
+        return sorted(method for method in self._methods if self._folded.find(method, folded))
+
+
+class _Layout(Generic[T]):
+    """The routes that have their parameters in the same places, so that one look-up tries them all."""
+
+    def __init__(self, segments: Sequence[str | Parameter]) -> None:
+        self.literals = itemgetter(*(index for index, each in enumerate(segments) if isinstance(each, str)))
+        self.parameters = _parameters_of(segments)
+        self.rank = [(0, 0) if isinstance(s, str) else (1, -len(s.prefix + s.suffix)) for s in segments]
+        #: The methods of each route, by its literal segments.
+        self.routes: dict[Hashable, dict[str, T]] = {}
+
+
+class _Index(Generic[T]):
+    def __init__(self) -> None:
+        #: For each number of segments, best first.
+        self._layouts: dict[int, list[_Layout[T]]] = {}
+
+    def methods_at(self, segments: Sequence[str | Parameter]) -> dict[str, T]:
+        layouts, parameters = self._layouts.setdefault(len(segments), []), _parameters_of(segments)
+        if (layout := next((each for each in layouts if each.parameters == parameters), None)) is None:
+            insort(layouts, layout := _Layout(segments), key=attrgetter("rank"))
+        return layout.routes.setdefault(layout.literals(segments), {})
+
+    def find(self, method: str, segments: Sequence[str]) -> T | None:
+        for layout in self._layouts.get(len(segments), ()):
+            if (methods := layout.routes.get(layout.literals(segments))) is None:
                 continue
-            segment = segments[index]
-            lower = segment.lower()
-            for (prefix, suffix), child in reversed(branch.parameters.items()):
-                value = segment[len(prefix) : len(segment) - len(suffix)]
-                if value and lower.startswith(prefix) and lower.endswith(suffix):
-                    waiting.append((child, index + 1, (*values, value)))
-            if lower in branch.literals:
-                waiting.append((branch.literals[lower], index + 1, values))
+            for index, prefix, suffix in layout.parameters:
+                if not (_has_value(segments[index], prefix, suffix) if prefix or suffix else segments[index]):
+                    break
+            else:
+                if entry := methods.get(method) or (methods.get("GET") if method == "HEAD" else None):
+                    return entry
+        return None
+
+
+def _parameters_of(segments: Sequence[str | Parameter]) -> list[tuple[int, str, str]]:
+    return [(index, s.prefix, s.suffix) for index, s in enumerate(segments) if isinstance(s, Parameter)]
+
+
+def _has_value(segment: str, prefix: str, suffix: str) -> bool:
+    return (
+        len(segment) > len(prefix) + len(suffix) and segment.startswith(prefix) and segment.endswith(suffix)
+    )
+
+
+def _fold_path(segments: Sequence[str]) -> list[str]:
+    return ["", *map(str.lower, segments[1 : None if segments[-1] else -1])]

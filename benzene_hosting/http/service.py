@@ -4,6 +4,7 @@ import asyncio
 import codecs
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -18,6 +19,7 @@ from benzene_hosting.http.asgi import (
     AsgiScope,
     Receive,
     Refusal,
+    Response,
     Send,
     location_of,
     read_path,
@@ -49,7 +51,6 @@ class HttpService:
         self._version_header = host.names.version.encode()
         self._bodies = BodyReader(http.max_body_size, http.max_body_memory, http.stall_timeout)
         self.responder = Responder(host)
-        self._disconnects = DisconnectWatcher(_abandon)
         self._routes = host.invoker(
             *self._mounts, mapper=HttpMapper(host.serializer, self.responder.statuses)
         )
@@ -59,7 +60,7 @@ class HttpService:
             only=http.invoke_topics,
             barred_hint=f"list it in {http.section}:invoke_topics",
         )
-        self.table = build_table(host, http)
+        self._table = build_table(host, http)
         self.origins = OriginPolicy(http.section)
         self.origins.allow(http.cors.allowed_origins)
         self._cors = http.cors.middleware(partial(self, cors_done=True))
@@ -75,44 +76,38 @@ class HttpService:
         cors_done: bool = False,
     ) -> Awaitable[None]:
         """Serve a request that is ours, and pass any other to `rest`."""
-        method, cors = scope["method"], None if cors_done else self._cors
-        methods = self.table.fixed.get(scope["path"])
-        plain = not scope.get("root_path") and not cors and b"%" not in (scope.get("raw_path") or b"")
-        if methods and plain and method in methods:
-            return self._serve(methods[method], (), scope, receive, send)
-        if (answer := self._match(scope)) is None:
+        endpoint, segments = self.route(scope)
+        cors = None if cors_done else self._cors
+        if endpoint is not None:
+            return (
+                cors(scope, receive, send) if cors else self._serve(endpoint, segments, scope, receive, send)
+            )
+        if (answer := self._near_miss(scope, segments)) is None:
             return (rest or self.not_found)(scope, receive, send)
-        return (cors or answer)(scope, receive, send)
+        return cors(scope, receive, send) if cors else respond(scope, send, *answer)
 
-    def _match(self, scope: AsgiScope) -> AsgiApp | None:
-        """What answers a request that is ours: its endpoint, a redirect, or the refusal of its method."""
-        method, (segments, spelling) = scope["method"], read_path(scope)
-        allowed: set[str] = set()
-        location = None
-        for methods, values in self.table.matches(segments):
-            endpoint = methods.get(method) or (methods.get("GET") if method == "HEAD" else None)
-            if endpoint is None:
-                allowed.update(methods)
-            elif self.serves(endpoint, spelling):
-                return partial(self._serve, endpoint, values)
-            else:
-                # A guard on the path, in middleware or a proxy, has not seen the route that this would reach.
-                location = location or location_of(endpoint.template, values, scope)
-        if not (allowed or location) or self.fallback_matches(scope):
+    def route(self, scope: AsgiScope) -> tuple[Endpoint | None, Sequence[str]]:
+        """The endpoint that a request reaches without a redirect, and the segments of its path."""
+        segments, spelling = read_path(scope)
+        if self._ignore_case:
+            return self._table.find_folded(scope["method"], segments), segments
+        return self._table.find(scope["method"], spelling), segments
+
+    def _near_miss(self, scope: AsgiScope, segments: Sequence[str]) -> Response | None:
+        """The answer to a request whose path is ours, but is misspelt or does not take its method."""
+        if not (allowed := self._table.methods_for(segments)) or self.fallback_matches(scope):
             return None
-        if location:
-            return lambda scope, _, send: respond(scope, send, 308, [(b"location", location.encode())], b"")
-        return lambda scope, _, send: respond(scope, send, *self.responder.refuse(_wrong_method(allowed)))
-
-    def serves(self, endpoint: Endpoint, spelling: Sequence[str]) -> bool:
-        """Whether a path that the table has matched reaches the endpoint without a redirect."""
-        return self._ignore_case or endpoint.template.is_spelt(spelling)
+        if (endpoint := self._table.find_folded(scope["method"], segments)) is None:
+            return self.responder.refuse(_wrong_method(allowed))
+        # A guard on the path, in middleware or a proxy, has not seen the route that this would reach.
+        location = location_of(endpoint.template, segments, scope)
+        return Response(308, [(b"location", location.encode())], b"") if location else None
 
     async def not_found(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         await respond(scope, send, *self.responder.refuse(Refusal(404, _NO_ROUTE)))
 
     async def _serve(
-        self, endpoint: Endpoint, values: Sequence[str], scope: AsgiScope, receive: Receive, send: Send
+        self, endpoint: Endpoint, segments: Sequence[str], scope: AsgiScope, receive: Receive, send: Send
     ) -> None:
         """Hold a request's share of the limits while it is served, and answer if it is refused."""
         self._room -= 1
@@ -120,7 +115,7 @@ class HttpService:
             if self._room < 0 and not endpoint.health:
                 raise Refusal(429, _BUSY, (b"retry-after", b"1"))
             if endpoint.app is None:
-                context = await self._read(endpoint, values, scope, receive, send)
+                context = await self._read(endpoint, segments, scope, receive, send)
                 await self._invoke(context, endpoint, receive, send)
             else:
                 body = await self._bodies.read(dict(scope["headers"]), receive)
@@ -137,7 +132,7 @@ class HttpService:
                 self._bodies.budget.release(receive)
 
     async def _read(
-        self, endpoint: Endpoint, values: Sequence[str], scope: AsgiScope, receive: Receive, send: Send
+        self, endpoint: Endpoint, segments: Sequence[str], scope: AsgiScope, receive: Receive, send: Send
     ) -> Context:
         """The context of a request. Its body is `None` if that is to be read line by line."""
         headers = dict(scope["headers"])
@@ -150,8 +145,8 @@ class HttpService:
         context = HttpContext(endpoint.topic, body, scope, endpoint.template.path, send)
         if self._version_header in headers:
             context.topic = Topic(context.topic.id, headers[self._version_header].decode("utf-8", "replace"))
-        if values:
-            context.route_values = named = dict(zip(endpoint.names, values, strict=True))
+        if endpoint.template.names:
+            context.route_values = named = endpoint.template.values(segments)
             if "version" in named:
                 context.topic = Topic(context.topic.id, named.pop("version"))
         return context
@@ -174,24 +169,25 @@ class HttpService:
 
     async def _invoke(self, context: Context, endpoint: Endpoint, receive: Receive, send: Send) -> None:
         """Run the pipeline while watching for the client to leave, and answer."""
-        task = asyncio.current_task() if endpoint.interruptible else None
+        task: Any = asyncio.current_task()
+        watcher = DisconnectWatcher(context, receive, task, _abandon)
         if buffered := BUFFERED in context.native:
             context.deadline = context.native.get(DEADLINE)
         if context.body is None:
             # `receive` has one reader at a time, so watching begins where the body ends.
-            ended = partial(self._disconnects.watch, context, receive, task)
-            context.body = self._bodies.lines(receive, None if buffered else ended)
+            context.body = self._bodies.lines(receive, None if buffered else watcher.start)
         elif not buffered:
-            self._disconnects.watch(context, receive, task)
+            watcher.start()
         try:
             await (self._envelopes if endpoint.topic is None else self._routes).invoke(context)
         except asyncio.CancelledError:
-            if self._disconnects.forget(context) and task is not None and not task.uncancel():
+            if watcher.stop() and not task.uncancel():
                 return
             # If the grace period is over, the caller is still owed the outcome, which may be a commit.
             if not self._host.health.draining or context.result is None:
                 raise
-        self._disconnects.forget(context)
+        else:
+            watcher.stop()
         await self.responder.answer(context, endpoint.health, send)
 
 
@@ -206,7 +202,7 @@ def _abandon(context: Context) -> bool:
     return bool(context.invoker.streams(context))
 
 
-def _wrong_method(allowed: set[str]) -> Refusal:
-    allow = ", ".join(sorted(allowed | ({"HEAD"} if "GET" in allowed else set())))
+def _wrong_method(allowed: Sequence[str]) -> Refusal:
+    allow = ", ".join(allowed)
     failure = Result.failure("method-not-allowed", f"This path takes {allow}.")
     return Refusal(405, failure, (b"allow", allow.encode()))

@@ -56,7 +56,6 @@ class Endpoint:
         self._origins = {origin.rstrip("/").lower() for origin in origins}
         self._tracestate = names.tracestate
         self._invokers = invokers
-        self._disconnects = DisconnectWatcher(ToolCall.abandon)
         self._server = make_server(host, catalog, mount.instructions, self._begin)
         self._keeper: asyncio.Task[None] | None = None
         self._manager: asyncio.Future[StreamableHTTPSessionManager]
@@ -78,6 +77,8 @@ class Endpoint:
             manager = await self._start_manager()
             await manager.handle_request(scope, replay(body), partial(self._reply, exchange, send))
         finally:
+            if exchange.watcher is not None:
+                exchange.watcher.stop()
             if exchange.call is not None:
                 await self._end(exchange.call)
 
@@ -137,11 +138,11 @@ class Endpoint:
         )
         call.session, call.deadline = exchange.session.decode() or None, scope.get(DEADLINE)
         if BUFFERED not in scope:
-            self._disconnects.watch(call, exchange.receive, call.task)
+            exchange.watcher = DisconnectWatcher(call, exchange.receive, call.task, ToolCall.abandon)
+            exchange.watcher.start()
         return call
 
     async def _end(self, call: ToolCall) -> None:
-        self._disconnects.forget(call)
         if not call.task.done():  # The host has given up on the request.
             call.cancel()
             # anyio would cancel this wait too, and the host could then stop before the call has rolled back.
@@ -157,3 +158,4 @@ class _Exchange:
     session: bytes
     arguments: bytes | None
     call: ToolCall | None = None
+    watcher: DisconnectWatcher | None = None

@@ -6,7 +6,7 @@ from urllib.parse import quote, urljoin, urlsplit
 import httpx
 import pytest
 from fastapi import FastAPI, Response
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benzene import Context, Result
@@ -156,3 +156,32 @@ async def test_a_workers_probes_redirect_too():
     ):
         reply = await http.get(f"http://127.0.0.1:{port}/Benzene/liveness/")
     assert [each.status_code for each in (*reply.history, reply)] == [308, 200]
+
+
+@pytest.mark.parametrize(
+    ("path", "route"),
+    [
+        ("/a/b/c", "/a/b/{z}"),
+        ("/a/q/c", "/a/{y}/c"),
+        ("/q/b/c", "/{x}/b/c"),
+        ("/q/b/v1.json", "/{x}/b/v{z}.json"),
+        ("/q/b/v.json", "/{x}/b/{z}.json"),
+        ("/q/b/.json", "/{x}/{y}/{z}"),
+    ],
+)
+@given(st.randoms())
+@settings(max_examples=5)
+def test_fixed_text_beats_a_parameter_from_the_left_in_whatever_order_routes_are_added(path, route, random):
+    paths = ["/a/b/{z}", "/a/{y}/c", "/{x}/b/c", "/{x}/b/v{z}.json", "/{x}/b/{z}.json", "/{x}/{y}/{z}"]
+    random.shuffle(paths)
+
+    def configure(app):
+        app.add_handler(where, "where")
+        for each in paths:
+            app.add_endpoint(HttpRoute("GET", each, "where"))
+
+    async def get():
+        async with TestHost(startup(configure)) as host:
+            return (await host.http.get(path)).json()
+
+    assert asyncio.run(get())[0] == route
