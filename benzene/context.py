@@ -3,11 +3,11 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from benzene.headers import Headers
 from benzene.ids import IdGenerator
+from benzene.lazy import lazy
 from benzene.results import Result
 from benzene.scope import Scope
 from benzene.topics import Topic
@@ -79,7 +79,7 @@ class Context:
         if headers is not None:
             self.headers = headers if type(headers) is Headers else Headers.of(headers)
 
-    @cached_property
+    @lazy
     def headers(self) -> Headers:
         return Headers.lowered()
 
@@ -94,12 +94,12 @@ class Context:
         """Cheaper to ask than `response_headers`, which makes them."""
         return bool(self._response_headers)
 
-    @cached_property
+    @lazy
     def items(self) -> dict[Any, Any]:
         """Free storage for middleware. Unlike the scope, it lasts across in-process retries."""
         return {}
 
-    @cached_property
+    @lazy
     def invocation_id(self) -> str:
         ids: IdGenerator = self.invoker.runtime.ids if self.invoker else IdGenerator()
         return ids.new_id()
@@ -111,7 +111,7 @@ class Context:
         topic = str(self.topic)[:200]
         return {"topic": topic, "transport": self.transport, "invocation_id": self.invocation_id}
 
-    @cached_property
+    @lazy
     def correlation_id(self) -> str | None:
         """The caller's correlation header, until middleware sets another. Sends forward it."""
         value: str | None = self.headers.get(self.invoker.names.correlation_id)
@@ -121,6 +121,11 @@ class Context:
     def time_left(self) -> float | None:
         """Seconds until the deadline."""
         return None if self.deadline is None else self.deadline - time.monotonic()
+
+    @property
+    def caller_waits(self) -> bool:
+        """Whether someone waits for the answer. For a queue's message, a refusal would use up a delivery."""
+        return all(mount.replies for mount in self.invoker.mounts)
 
     def on_completed(self, callback: Completed) -> None:
         """Call `callback(result)`, plain or async, once the scope has closed. The last added runs first."""

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from benzene.topics import Topic
 
-_new, _pop, _update = dict.__new__, dict.pop, dict.update
+# These are called for each message, and `super()` costs more than they do.
+_new, _get, _has, _pop, _update = dict.__new__, dict.get, dict.__contains__, dict.pop, dict.update
 
 
 class Headers(dict[str, str]):
@@ -71,25 +72,25 @@ class Headers(dict[str, str]):
         return self
 
     def __getitem__(self, name: str) -> str:
-        return super().__getitem__(name.lower())
+        return dict.__getitem__(self, name.lower())
 
     def __setitem__(self, name: str, value: str) -> None:
         name = name.lower()
         if self._repeats:
             self._repeats = tuple(pair for pair in self._repeats if pair[0] != name)
-        super().__setitem__(name, value)
+        dict.__setitem__(self, name, value)
 
     def __delitem__(self, name: str) -> None:
         super().__delitem__(name.lower())
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and super().__contains__(name.lower())
+        return isinstance(name, str) and _has(self, name.lower())
 
     def get(self, name: str, default: Any = None) -> Any:
-        return super().get(name.lower(), default)
+        return _get(self, name.lower(), default)
 
     def pop(self, name: str, *default: Any) -> Any:
-        return super().pop(name.lower(), *default)
+        return _pop(self, name.lower(), *default)
 
     def setdefault(self, name: str, default: str) -> str:
         if name not in self:
@@ -144,7 +145,7 @@ class HeaderNames:
 
     def take_version(self, headers: Headers, topic: str | Topic) -> Topic:
         """Join a topic that came from elsewhere with the version in the headers, unless it has its own."""
-        version = dict.pop(headers, self.version, "")
+        version = _pop(headers, self.version, "")
         if isinstance(topic, Topic):
             return Topic(topic.id, topic.version or version)
         return Topic(topic, version)

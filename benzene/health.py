@@ -99,7 +99,7 @@ class Health:
                     found = await (await check.component.resolve(scope))()
                 else:
                     scope.thread = await self._container.threads.acquire(counted=False)
-                    found = await scope.thread.run(await check.component.resolve(scope))
+                    found = await check.component.run_on_thread(scope)
                     if asyncio.iscoroutine(found):  # A lambda around an async call.
                         found = await found
             report = found if isinstance(found, HealthReport) else HealthReport(found)

@@ -106,7 +106,7 @@ class Result(Generic[T_co]):
         """A failure with any status, the application's own included."""
         if not status or status in SUCCESS_STATUSES:
             raise ValueError(f"{status!r} is not a failure status.")
-        return Result(status, False, None, tuple(e if isinstance(e, Error) else Error(e) for e in errors))
+        return Result(status, False, None, tuple(map(_as_error, errors)))
 
     @overload
     @staticmethod
@@ -261,7 +261,7 @@ class Result(Generic[T_co]):
     @property
     def detail(self) -> str:
         """The error messages as one line."""
-        return ", ".join(error.message for error in self.errors)
+        return ", ".join([error.message for error in self.errors])
 
     @property
     def problem(self) -> dict[str, Any] | None:
@@ -270,13 +270,12 @@ class Result(Generic[T_co]):
             return None
         document: dict[str, Any] = {}
         if title := FAILURE_TITLES.get(self.status):
-            document.update(type=_PROBLEM_TYPES + self.status, title=title)
+            document = {"type": _PROBLEM_TYPES + self.status, "title": title}
         document["benzeneStatus"] = self.status
         if self.errors:
             document["detail"] = self.detail
-            document["errors"] = [_wire_error(error) for error in self.errors]
-        document.update(self._members or ())
-        return document
+            document["errors"] = list(map(_wire_error, self.errors))
+        return {**document, **self._members} if self._members else document
 
     @staticmethod
     def from_problem(status: str, document: object) -> "Result[Any]":
@@ -304,9 +303,17 @@ class Result(Generic[T_co]):
         return f"Result({self.status!r}, {self.payload if self.is_successful else self.errors!r})"
 
 
+def _as_error(error: str | Error) -> Error:
+    return error if isinstance(error, Error) else Error(error)
+
+
 def _wire_error(error: Error) -> dict[str, str]:
-    members = {"message": error.message, "field": error.field, "code": error.code}
-    return {name: value for name, value in members.items() if value is not None}
+    members = {"message": error.message}
+    if error.field is not None:
+        members["field"] = error.field
+    if error.code is not None:
+        members["code"] = error.code
+    return members
 
 
 def _text(value: object) -> str | None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args
 from dependency_injector import providers
 
 from benzene.container.hints import EMPTY, class_of
-from benzene.container.node import Lifetime, Node
+from benzene.container.node import KEEPERS, Lifetime, Node
 from benzene.container.signatures import Signature
 from benzene.errors import StartupError
 
@@ -27,8 +27,7 @@ def adopt(container: Any) -> Iterator[tuple[Node, list[Any]]]:
     for _, provider, product in found:
         givers[product].append(provider)
     for name, provider, product in found:
-        shared = isinstance(provider, providers.BaseSingleton | providers.Resource | providers.Object)
-        lifetime = Lifetime.SINGLETON if shared else Lifetime.TRANSIENT
+        lifetime = Lifetime.SINGLETON if isinstance(provider, KEEPERS) else Lifetime.TRANSIENT
         # A nested container's `Dependency` only passes on what another provider makes.
         makers = [each for each in givers[product] if not isinstance(each, providers.Dependency)]
         alone = (makers or givers[product]) == [provider]

@@ -3,24 +3,39 @@
 import asyncio
 import inspect
 import types
-from collections.abc import Callable, Coroutine, Generator
-from functools import cache, partial
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-from benzene.container.shield import resume
+from benzene.container.hints import name_of
+from benzene.container.shield import FINISHED, resume
 from benzene.container.threads import Thread
 from benzene.errors import InvocationFailed
 from benzene.logs import log
+from benzene.timers import TimeLimit
 
-_FINISHED = object()
 _late: set[asyncio.Task[None]] = set()
 
 
-class Finaliser(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Finaliser:
     #: Called as `__exit__` is, or with nothing if it takes no outcome.
     close: Callable[..., Any]
     takes_outcome: bool = False
     on_thread: bool = False
+
+
+async def end_generator(
+    generator: AsyncGenerator[Any, None], kind: object, failure: InvocationFailed | None, traceback: object
+) -> None:
+    """The `__aexit__` of an async generator. contextlib's costs three times as much."""
+    try:
+        await (generator.asend(None) if failure is None else generator.athrow(failure))
+    except StopAsyncIteration:
+        return
+    await generator.aclose()
+    raise RuntimeError(f"The factory {name_of(generator)} yields more than once.")
 
 
 @cache
@@ -43,8 +58,7 @@ async def finalise(
     """Run every finaliser, newest first. Return the first thing that went wrong, and log the others."""
     if thread is not None and thread.busy:
         try:
-            async with asyncio.timeout(limit):
-                await thread.idle()
+            await _within(limit, thread.idle())
         except TimeoutError as error:
             # Objects cannot be closed under a handler that is still running, so roll back once it ends.
             _later(_finalise_when_idle(finalisers, thread, limit))
@@ -52,9 +66,11 @@ async def finalise(
     first: BaseException | None = None
     while finalisers:
         try:
-            await _run(finalisers.pop(), thread, failure, limit)
+            if (rest := _begin(finalisers.pop(), thread, failure, limit)) is not None:
+                await rest
         except BaseException as error:
             if error is failure:
+                error.__traceback__ = None  # It leads back here, and only the collector could free the cycle.
                 continue
             if first is not None:
                 log.error("A finaliser failed", exc_info=error)
@@ -69,24 +85,37 @@ async def finalise(
     return first
 
 
-async def _run(
+def _begin(
     finaliser: Finaliser, thread: Thread | None, failure: InvocationFailed | None, limit: float
-) -> None:
-    close = finaliser.close
-    if finaliser.takes_outcome:
-        close = partial(close, type(failure) if failure else None, failure, None)
+) -> Awaitable[None] | None:
+    """Run a finaliser up to its first wait, and give what is left of it.
+
+    A time limit costs more than a finaliser that never waits, so it is set only once one does.
+    """
+    outcome = (failure and type(failure), failure, None) if finaliser.takes_outcome else ()
     if finaliser.on_thread and thread is not None:
-        async with asyncio.timeout(limit):
-            # Shielded, so that a finaliser queued behind a slow one still runs.
-            pending = await asyncio.shield(thread.run(close))
+        pending = _run_on(thread, finaliser.close, outcome)
     else:
-        pending = close()
-    if inspect.isawaitable(pending):
-        # A timer costs more than a finaliser that never waits, so it is set only once one does.
+        pending = finaliser.close(*outcome)
+    if type(pending) is types.CoroutineType:
+        steps = pending.__await__()
+    elif pending is not None and inspect.isawaitable(pending):
         steps = _steps_of(pending)
-        if (waited := next(steps, _FINISHED)) is not _FINISHED:
-            async with asyncio.timeout(limit):
-                await resume(steps, waited)
+    else:
+        return None
+    waited = next(steps, FINISHED)
+    return None if waited is FINISHED else _within(limit, resume(steps, waited))
+
+
+async def _run_on(thread: Thread, close: Callable[..., Any], outcome: tuple[Any, ...]) -> None:
+    # Shielded, so that a finaliser queued behind a slow one still runs.
+    if inspect.isawaitable(pending := await asyncio.shield(thread.run(close, *outcome))):
+        await pending
+
+
+async def _within(limit: float, work: Awaitable[object]) -> None:
+    with TimeLimit(limit):
+        await work
 
 
 @types.coroutine

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from benzene.container.constructors import Constructors
 from benzene.container.container import Container
 from benzene.container.hints import class_of, name_of
 from benzene.container.node import Lifetime, Node
+from benzene.container.scope import ServiceScope
 from benzene.container.services import Services
 from benzene.container.signatures import Signature, generic_type
 from benzene.container.wrappers import is_async, is_async_generator, is_generator
@@ -19,7 +21,7 @@ _marked: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Component:
-    """Gives the three forms one shape: `getattr(await scope.get(key), method)` is the thing to call."""
+    """Gives the three forms one shape: `await resolve(scope)` is the thing to call."""
 
     def __init__(self, target: Any, method: str, role: str, leading: int) -> None:
         self.target = target
@@ -77,9 +79,24 @@ class Component:
             container.claim_thread(node)
 
     async def resolve(self, scope: Scope) -> Callable[..., Any]:
-        owner = await scope.get(self.key) if self.uses_container else self.target
-        function: Callable[..., Any] = getattr(owner, self.method)
+        return self.function_of(await scope.get(self.key) if self.uses_container else self.target)
+
+    def function_of(self, owner: Any) -> Callable[..., Any]:
+        """The thing to call, given what the container has under `key`."""
+        function: Callable[..., Any] = owner if self.is_function else getattr(owner, self.method)
         return function
+
+    async def run_on_thread(self, scope: Scope, *arguments: Any) -> Any:
+        """Call plain `def` code on the thread that the scope holds."""
+        assert isinstance(scope, ServiceScope) and scope.thread is not None
+        constructors = Constructors(scope)
+        owner = await constructors.add(scope.node(self.key)) if self.uses_container else [self.target]
+
+        def call() -> Any:
+            constructors.run()
+            return self.function_of(owner[0])(*arguments)
+
+        return await scope.thread.run(call)
 
 
 def mark(target: T, record: object) -> T:

@@ -27,11 +27,11 @@ class Container(ScopeFactory):
         fallback: Fallback,
         current_scope: Callable[[], Any],
         close_timeout: float,
-        threads: int,
+        threads: Threads,
     ) -> None:
         """`roots` are the keys in use. `current_scope` gives the scope that a provider's call is made in."""
         self.services = services
-        self.threads = Threads(threads)
+        self.threads = threads
         self._current_scope = current_scope
         #: The singletons that start-up handed out for good, but that a stop closes; and those that one has closed.
         self._kept: set[Node] = set()
@@ -64,6 +64,7 @@ class Container(ScopeFactory):
         self.root = ServiceScope(self)
         for node in order:
             node.forget()
+        self.shared = self._built_singletons()
         for provider in foreign:
             if isinstance(provider, providers.BaseSingleton) and _ends_with_host(provider):
                 provider.reset()

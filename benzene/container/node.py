@@ -26,9 +26,8 @@ _GENERATORS: Final[tuple[type, ...]] = (
     type(contextlib.contextmanager(list)()),  # type: ignore[arg-type]
     type(contextlib.asynccontextmanager(list)()),  # type: ignore[arg-type]
 )
-
-_manage = contextlib.contextmanager(lambda generator: generator)
-_manage_async = contextlib.asynccontextmanager(lambda generator: generator)
+#: The providers of dependency-injector that give one object until they are told to let go of it.
+KEEPERS: Final = (providers.BaseSingleton, providers.Resource, providers.Object)
 
 
 class Lifetime(Enum):
@@ -60,6 +59,8 @@ class Node:
         self.problems = Problems()
         #: A user's own provider, which is neither wired nor closed.
         self.foreign = isinstance(implementation, providers.Provider)
+        #: That provider keeps the singleton, so it is asked each time, in case it has been reset.
+        self.kept_elsewhere = isinstance(implementation, KEEPERS)
         #: Gives the product, from the values of the dependencies.
         self.build: Callable[..., Any] = implementation
         #: Calling `build` is all there is to do: nothing to await, enter or close.
@@ -170,13 +171,6 @@ class Node:
             self.enters = (*_GENERATORS, *_MANAGERS)
         elif not _is_service_itself(class_of(underlying(self.key))):
             self.enters = _GENERATORS  # As `lambda: transaction(url)` gives, which no signature shows.
-
-
-def as_manager(product: Any) -> Any:
-    """A generator as a context manager. Anything else is one already."""
-    if inspect.isasyncgen(product):
-        return _manage_async(product)
-    return _manage(product) if inspect.isgenerator(product) else product
 
 
 def _registrations_under(provider: Any) -> Iterator[Node]:

@@ -3,14 +3,15 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from types import AsyncGeneratorType, GeneratorType, MethodType
 from typing import Any, Protocol, TypeVar
 
-from benzene.container.closing import Finaliser, closer_of, finalise
+from benzene.container.closing import Finaliser, closer_of, end_generator, finalise
 from benzene.container.graph import Graph
 from benzene.container.hints import class_of
-from benzene.container.node import UNBUILT, Lifetime, Node, as_manager
+from benzene.container.node import UNBUILT, Lifetime, Node
 from benzene.container.shield import uninterrupted
 from benzene.container.threads import Thread, on_event_loop
 from benzene.errors import InvocationFailed
@@ -19,13 +20,14 @@ from benzene.scope import Scope
 T = TypeVar("T")
 #: The scope that is calling a user's own provider, which may in turn call a registration's.
 calling_scope: ContextVar["ServiceScope | None"] = ContextVar("calling_scope", default=None)
+_as_manager = contextmanager(lambda generator: generator)
 
 
 class ClosingGuard(Protocol):
     """Register instances to check objects as they are closed, such as that a connection did commit."""
 
-    def __call__(self, scope: "ServiceScope", value: Any, close: Finaliser, /) -> Iterable[Finaliser]:
-        """Given an object that a scope has built and its finaliser, the finalisers to run, last first."""
+    def __call__(self, scope: "ServiceScope", value: Any, close: Finaliser, /) -> Iterable[Finaliser] | None:
+        """Given an object that a scope has built and its finaliser: those to run in its place, last first."""
 
 
 class ScopeFactory:
@@ -38,12 +40,15 @@ class ScopeFactory:
         self.graph = graph
         self.guards = guards
         self.close_timeout = close_timeout
-        #: The ids of instances and singletons, which no scope may close.
-        self.shared = {id(node.value) for node in graph.order if node.value is not UNBUILT}
+        #: Instances and singletons by id, which no scope may close. They are held, so that no id is reused.
+        self.shared = self._built_singletons()
         #: The task that is building each singleton.
         self.builders: dict[Node, asyncio.Task[Any] | None] = {}
         #: The scope of the singletons.
         self.root = ServiceScope(self)
+
+    def _built_singletons(self) -> dict[int, Any]:
+        return {id(node.value): node.value for node in self.graph.order if node.value is not UNBUILT}
 
 
 class ServiceScope(Scope):
@@ -56,10 +61,10 @@ class ServiceScope(Scope):
         #: The scoped objects.
         self.cache: dict[Node, Any] = {}
         #: What some task is building, each with an event once another waits for it.
-        self._building: dict[Node, asyncio.Event | None] | None = None
+        self._building: dict[Node, asyncio.Event | None] = {}
         self.context = context
         #: The closable objects that some registration has given, by id, so that none is closed twice.
-        self._built: dict[int, Any] | None = None
+        self._built: dict[int, Any] = {}
         self.finalisers: list[Finaliser] = []
         self.thread = None
         self.closed = False
@@ -68,6 +73,9 @@ class ServiceScope(Scope):
         graph = self._factory.graph
         return self.resolve(graph.nodes.get(key) or graph.node(key))
 
+    def node(self, key: Any) -> Node:
+        return self._factory.graph.node(key)
+
     def child(self) -> "ServiceScope":
         return ServiceScope(self._factory)
 
@@ -75,7 +83,7 @@ class ServiceScope(Scope):
         self.finalisers.insert(0, Finaliser(callback))
 
     def closes(self, value: Any) -> bool:
-        return id(value) in (self._built or ())
+        return id(value) in self._built
 
     def disown(self, value: Any) -> None:
         """Leave it to someone else to close an object that this scope has built."""
@@ -92,9 +100,11 @@ class ServiceScope(Scope):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.closed = True
         if self.finalisers or self.thread:
-            failure = None if error is None else InvocationFailed()
-            if (problem := await uninterrupted(self.close(failure))) and error is None:
-                raise problem
+            await uninterrupted(self._close_after(error))
+
+    async def _close_after(self, error: BaseException | None) -> None:
+        if (problem := await self.close(None if error is None else InvocationFailed())) and error is None:
+            raise problem
 
     async def resolve(self, node: Node) -> Any:
         cache = self.cache
@@ -135,31 +145,37 @@ class ServiceScope(Scope):
         return self.cache.setdefault(node, value) if node.scoped else value
 
     async def _build_once(self, node: Node) -> Any:
-        if (building := self._building) is None:
-            building = self._building = {}
+        building = self._building
         while node in building:
             done = building[node] = building[node] or asyncio.Event()
             await done.wait()
-        if (value := self.cache.get(node, node.value)) is not UNBUILT:
-            return value
+            if (value := self.cache.get(node, node.value)) is not UNBUILT:
+                return value
         building[node] = None
-        if not node.scoped and on_event_loop():
+        try:
+            if node.scoped:
+                return self.cache.setdefault(node, await self._build(node))
+            return await self._build_singleton(node)
+        finally:
+            if (waited_for := building.pop(node)) is not None:
+                waited_for.set()
+
+    async def _build_singleton(self, node: Node) -> Any:
+        if on_event_loop():
             self._factory.builders[node] = asyncio.current_task()
         try:
             value = await self._build(node)
         finally:
             self._factory.builders.pop(node, None)
-            if (waited_for := building.pop(node)) is not None:
-                waited_for.set()
-        if node.scoped:
-            self.cache[node] = value
-        else:
+        self._factory.shared[id(value)] = value
+        if not node.kept_elsewhere:
             node.value = value
-            self._factory.shared.add(id(value))
         return value
 
     async def _build(self, node: Node) -> Any:
-        arguments = [] if node.foreign else [await self.resolve(each) for each in node.dependencies]
+        arguments = []
+        for dependency in () if node.foreign else node.dependencies:
+            arguments.append(await self.resolve(dependency))
         if self.closed:
             raise RuntimeError(f"The scope closed before {node} was built.")
         if self.thread and node.threaded and not node.awaits and not node.foreign:
@@ -170,12 +186,16 @@ class ServiceScope(Scope):
             return value
         if not (enters := _enters_async(node, value)):
             enters = _enters_async(node, value := await value)
-        if enters:
-            manager = as_manager(value)
-            finaliser: Finaliser | None = Finaliser(manager.__aexit__, takes_outcome=True)
-            value = await manager.__aenter__()
-        else:
+        finaliser: Finaliser | None
+        if not enters:
             value, finaliser = self._take(node, value, arguments, False)
+        elif type(value) is AsyncGeneratorType:
+            finaliser = Finaliser(MethodType(end_generator, value), True)
+            if (value := await anext(value, UNBUILT)) is UNBUILT:
+                raise RuntimeError(f"The factory of {node} ended without yielding.")
+        else:
+            finaliser = Finaliser(value.__aexit__, True)
+            value = await value.__aenter__()
         # A stray task outlived the invocation. Its object must not leak, nor fail the others.
         if self.closed:
             await finalise(
@@ -206,40 +226,41 @@ class ServiceScope(Scope):
     ) -> tuple[Any, Finaliser | None]:
         """The service in what a provider gave, and how to close it if it is ours to close."""
         if isinstance(value, node.enters):
-            manager = as_manager(value)
+            manager: Any = _as_manager(value) if type(value) is GeneratorType else value
             return manager.__enter__(), Finaliser(manager.__exit__, True, on_thread)
         closer = None if node.foreign else closer_of(value.__class__)
-        if closer is None or id(value) in self._factory.shared or id(value) in (self._built or ()):
+        if closer is None or id(value) in self._factory.shared or id(value) in self._built:
             return value, None
         if any(value is argument for argument in arguments):
             return value, None
         return value, Finaliser(getattr(value, closer), False, on_thread)
 
     def _keep(self, value: Any, finaliser: Finaliser | None) -> None:
-        if self._built is None:
-            self._built = {}
         if finaliser is not None:
             finalisers = [finaliser]
             for guard in self._factory.guards:
-                at = finalisers.index(finaliser)
-                finalisers[at : at + 1] = guard(self, value, finaliser)
+                if (guarded := guard(self, value, finaliser)) is not None:
+                    at = finalisers.index(finaliser)
+                    finalisers[at : at + 1] = guarded
             self.finalisers += finalisers
         if finaliser is not None or closer_of(value.__class__):
             self._built[id(value)] = value
 
-    async def close(self, failure: InvocationFailed | None = None) -> BaseException | None:
-        """Close what was built, and return the first thing that went wrong. Callers shield it."""
+    def close(self, failure: InvocationFailed | None = None) -> Coroutine[Any, Any, BaseException | None]:
+        """Close what was built, and give the first thing that went wrong. Callers shield it."""
         self.closed = True
         thread, self.thread = self.thread, None
-        return await finalise(self.finalisers, thread, failure, self._factory.close_timeout)
+        return finalise(self.finalisers, thread, failure, self._factory.close_timeout)
 
 
 def _enters_async(node: Node, value: Any) -> bool:
+    if type(value) is AsyncGeneratorType:
+        return bool(node.enters)
     if not isinstance(value, node.enters):
         return False
     if not node.awaits and isinstance(value, AbstractContextManager):  # It may be of both kinds.
         return False
-    return inspect.isasyncgen(value) or isinstance(value, AbstractAsyncContextManager)
+    return isinstance(value, AbstractAsyncContextManager)
 
 
 def _is_pending(node: Node, value: Any, arguments: list[Any]) -> bool:

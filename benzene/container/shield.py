@@ -8,28 +8,35 @@ timeouts, which it knows by a context variable that their callbacks inherit.
 
 import asyncio
 import types
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Final, Self
 
-T = TypeVar("T")
+#: The default for `next(steps)`, which says that the work has ended without the cost of an exception.
+FINISHED: Final = object()
 _inside: ContextVar[tuple[object, ...]] = ContextVar("shielded", default=())
 
 
-class _Gate(asyncio.Future[None]):
-    def __init__(self, waited: asyncio.Future[Any] | None, deferred: list[Any]) -> None:
-        super().__init__()
+class _Gate:
+    """Stands in for the future that the work waits on. A task takes anything of this shape for a future."""
+
+    def __init__(self, deferred: list[Any], waited: asyncio.Future[Any] | None) -> None:
+        if waited is None:  # The work only gives the loop a turn.
+            waited = asyncio.get_running_loop().create_future()
+            waited.set_result(None)
+        waited._asyncio_future_blocking = False  # What a task does to a future that is yielded to it.
         self._waited = waited
         self._deferred = deferred
-        if waited is None:  # The work only gave the loop a turn.
-            self.get_loop().call_soon(self.set_result, None)
-        else:
-            waited._asyncio_future_blocking = False  # What a task does to a future that is yielded to it.
-            waited.add_done_callback(lambda _: self.set_result(None))
+        self.get_loop = waited.get_loop
+        self.add_done_callback = waited.add_done_callback
+
+    def __await__(self) -> Iterator[Self]:
+        self._asyncio_future_blocking = True
+        yield self
 
     def cancel(self, msg: Any = None) -> bool:
         if any(each is self._deferred for each in _inside.get()):
-            return self._waited is not None and self._waited.cancel(msg)
+            return self._waited.cancel(msg)
         self._deferred.append(msg)
         return True
 
@@ -41,10 +48,10 @@ def is_shielded() -> bool:
 
 @types.coroutine
 def resume(
-    work: Coroutine[Any, Any, T] | Generator[Any, Any, T],
+    work: Coroutine[Any, Any, object] | Generator[Any, Any, object],
     waited: Any,
     wait: Callable[[Any], Iterable[Any]] = lambda waited: (waited,),
-) -> Generator[Any, None, T]:
+) -> Generator[Any, None, None]:
     """Await work that has run as far as its first wait. `wait` gives what the task waits on in place of each."""
     try:
         while True:
@@ -54,21 +61,18 @@ def resume(
                 waited = work.throw(error)
             else:
                 waited = work.send(None)
-    except StopIteration as done:
-        value: T = done.value
-        return value
+    except StopIteration:
+        return
 
 
 @types.coroutine
-def uninterrupted(work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
+def uninterrupted(work: Coroutine[Any, Any, None]) -> Generator[Any, None, None]:
     """Await `work` to its end, and only then raise a cancellation that came meanwhile."""
     deferred: list[Any] = []
     token = _inside.set((*_inside.get(), deferred))
     try:
-        return (yield from resume(work, work.send(None), lambda waited: _Gate(waited, deferred).__await__()))
-    except StopIteration as done:
-        value: T = done.value
-        return value
+        if (waited := next(steps := work.__await__(), FINISHED)) is not FINISHED:
+            yield from resume(steps, waited, lambda waited: _Gate(deferred, waited).__await__())
     finally:
         _inside.reset(token)
         # A timeout that the work has since left takes its cancellation back.

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from benzene.container.threads import Overloaded
 from benzene.context import Context
 from benzene.logs import log
 from benzene.results import Result
+
+_OVERLOADED = Result.too_many_requests("Too many requests are waiting for a thread. Try again later.")
 
 
 class ExceptionMapping(NamedTuple):
@@ -28,6 +31,10 @@ class ExceptionMapper:
 def record_exception(mapper: ExceptionMapper, context: Context, error: BaseException) -> None:
     """Make `error` the outcome of the invocation, whatever the mapper does."""
     context.error = error
+    if isinstance(error, Overloaded):
+        context.response_headers["retry-after"] = "1"
+        context.result = _OVERLOADED
+        return
     try:
         result = mapper.to_result(error, context)
         # The work was rolled back, so calling it a success would lose the message.

@@ -203,7 +203,8 @@ class Invoker:
             self.record_exception(context, error)
         elif failure is None and context.sends is not None:  # A finaliser may have sent.
             await self.settle_sends(context, context.sends)
-        await self._complete(context)
+        if context._callbacks:
+            await self._complete(context)
 
     async def settle_sends(
         self, context: Context, sends: SendTracker, ignoring: Collection[Any] = ()
@@ -228,8 +229,8 @@ class Invoker:
                 log.error("An on_completed callback failed", exc_info=error)
 
     async def acquire_thread(self, context: Context) -> None:
-        if context.scope.thread is None:
-            context.scope.thread = await self._container.threads.acquire(counted=not context.nested)
+        may_refuse = bool(self.mounts) and context.caller_waits  # The process's own callers always wait.
+        context.scope.thread = await self._container.threads.acquire(not context.nested, may_refuse)
 
     def report_barred(self, topic: str) -> None:
         if self._barred_hint and topic not in self._reported:

@@ -1,7 +1,7 @@
 """The middleware pipeline, for invocations and for sends alike."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
+from types import MethodType
 from typing import Any, Self
 
 from benzene.container.components import Component
@@ -56,12 +56,13 @@ async def _end(context: Any = None) -> None:
 
 
 def _link(component: Component, rest: Step) -> Step:
+    """`next` is `rest` bound to the context as a method, which is the cheapest kind of partial call."""
     if not component.uses_container:
-        call = component.target if component.is_function else getattr(component.target, component.method)
-        return lambda context: call(context, partial(rest, context))
-    key, method = component.key, component.method
+        call = component.function_of(component.target)
+        return lambda context: call(context, MethodType(rest, context))
+    key, function_of = component.key, component.function_of
 
     async def step(context: Any) -> None:
-        await getattr(await context.scope.get(key), method)(context, partial(rest, context))
+        await function_of(await context.scope.get(key))(context, MethodType(rest, context))
 
     return step

@@ -41,7 +41,7 @@ class MessageRouter:
         earlier_sends = () if context.sends is None else set(context.sends.open)
         try:
             if target.reads_whole:
-                if type(context.body) is bytes and _CLAIM_CHECK in context.body:
+                if type(context.body) is bytes and context.body.find(_CLAIM_CHECK) >= 0:
                     _refuse_claim_check(context)
                 request = invoker.mapper.read(context, context.body, target.request_type)
             else:
@@ -49,16 +49,15 @@ class MessageRouter:
             if target.upcasts:
                 request = await _cast(request, target.upcasts)
             arguments = (request,) if handler.takes_request else ()
-            if handler.blocking:
-                await invoker.acquire_thread(context)
             component = handler.component
-            call = getattr(await scope.get(component.key), component.method)
-            if component.is_async:
-                result = await call(*arguments)
-            elif scope.thread is not None and handler.blocking:
-                result = await scope.thread.run(call, *arguments)
+            if handler.blocking:
+                if scope.thread is None:
+                    await invoker.acquire_thread(context)
+                result = await component.run_on_thread(scope, *arguments)
             else:
-                result = call(*arguments)
+                result = component.function_of(await scope.get(component.key))(*arguments)
+                if component.is_async:
+                    result = await result
             if not isinstance(result, Result):
                 result = await _as_result(context, handler, result)
             if target.downcasts and result.is_successful and result.payload is not None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from benzene import Context, StartupError
 from benzene.container.components import Component
+from benzene.context import current_context
 from benzene_hosting.auth.authenticator import Authenticator, Rejected
 from benzene_hosting.auth.principal import Principal
 from benzene_hosting.host import AppBuilder, Host
@@ -74,8 +75,9 @@ class _SharedSecrets(Authenticator):
             if validator.is_async:
                 found = (await validator.resolve(scope))(*secret)
             else:  # Hashing a password takes too long for the event loop.
-                scope.thread = await self._host.container.threads.acquire()
-                found = await scope.thread.run(await validator.resolve(scope), *secret)
+                may_refuse = (context := current_context.get()) is not None and context.caller_waits
+                scope.thread = await self._host.container.threads.acquire(may_refuse=may_refuse)
+                found = await validator.run_on_thread(scope, *secret)
             if inspect.isawaitable(found):
                 found = await found
         if not found:

@@ -7,6 +7,7 @@ from benzene.container import Container
 from benzene.container.components import Component
 from benzene.container.node import Lifetime
 from benzene.container.services import FRAMEWORK
+from benzene.container.threads import Threads
 from benzene.context import current_context
 from benzene.dispatch.casts import Cast
 from benzene.dispatch.handlers import Handler
@@ -111,7 +112,7 @@ def _build_container(
         fallback=parts.gaps.fallback,
         current_scope=lambda: (context := current_context.get()) and context.scope,
         close_timeout=settings.close_timeout,
-        threads=settings.threads,
+        threads=Threads(settings.threads, settings.thread_queue),
     )
     problems.extend(container.graph.problems)
     for component in singletons:

@@ -33,6 +33,8 @@ class HostSettings:
     close_timeout: Seconds = 30
     #: How many plain `def` handlers run at once.
     threads: Count = 64
+    #: How many callers may wait for one of those threads. A queue's messages are not counted, and always wait.
+    thread_queue: Count = 1000
     #: Serve the health probes here, on a host with no HTTP mount.
     health_port: Port | None = None
     #: Share ports with sibling processes; `--workers` sets it.

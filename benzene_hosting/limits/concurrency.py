@@ -21,7 +21,7 @@ class ConcurrencyLimit(Admission):
     async def apply(self, context: Context, next: Next) -> None:
         if context.nested and self._admitted.get():
             return await next()
-        if self._slots.locked() and not self.waits(context):
+        if self._slots.locked() and context.caller_waits:
             return self.refuse(context, self.retry_after)
         async with self._slots:
             await self.admit(next)

@@ -53,11 +53,6 @@ class Admission(Limit):
             self._admitted.reset(token)
 
     @staticmethod
-    def waits(context: Context) -> bool:
-        """A queue's message waits its turn: refusing it would use up its deliveries, though nothing is wrong."""
-        return not all(mount.replies for mount in context.invoker.mounts)
-
-    @staticmethod
     def refuse(context: Context, retry_after: float) -> None:
         context.response_headers["retry-after"] = str(max(1, math.ceil(retry_after)))
         context.result = _TOO_MANY

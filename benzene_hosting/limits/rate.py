@@ -75,7 +75,7 @@ class RateLimit(Admission):
     async def apply(self, context: Context, next: Next) -> None:
         if (context.nested and self._admitted.get()) or (found := self._key(context)) is None:
             return await next()
-        bucket, waits = str(found), self.waits(context)
+        bucket, waits = str(found), not context.caller_waits
         if len(bucket) > 128 or not bucket.isascii():  # It may be the caller's text.
             bucket = hashlib.sha256(bucket.encode("utf-8", "surrogatepass")).hexdigest()
         if (wait := await self._store.take(self._rate, bucket, waits)) > 0:

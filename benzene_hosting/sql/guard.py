@@ -25,14 +25,14 @@ def add_guard(app: AppBuilder) -> None:
         import benzene_hosting.sql.sessions  # noqa: F401
 
 
-def _guard(scope: ServiceScope, value: Any, close: Finaliser) -> Iterable[Finaliser]:
-    finalisers = [close]
+def _guard(scope: ServiceScope, value: Any, close: Finaliser) -> Iterable[Finaliser] | None:
+    finalisers = None
     for each in (value,) if _guard_for(type(value)) else _attributes(value):  # type: ignore[arg-type]
         guard = _guard_for(type(each))  # type: ignore[arg-type]
         if guard and (checks := guard(scope, each, close)):
             # The newest closes first, and must not commit if the scope has already lost another transaction.
             before = LOSS if LOSS in scope.finalisers else on_success(checks[0])
-            finalisers = [on_success(checks[1]), *finalisers, before]
+            finalisers = [on_success(checks[1]), *(finalisers or [close]), before]
     return finalisers
 
 

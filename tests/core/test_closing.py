@@ -394,3 +394,46 @@ async def test_what_the_host_handed_out_commits_only_if_the_block_ends_well():
     with pytest.raises(OSError):
         async with Service(None, commit=raising(OSError())).host as host:
             await host.get(Work)
+
+
+@pytest.mark.parametrize(("times", "words"), [(0, "ended without yielding"), (2, "yields more than once")])
+async def test_a_generator_factory_must_yield_once(times, words):
+    ended = []
+
+    async def work():
+        try:
+            for _ in range(times):
+                yield Work()
+        finally:
+            ended.append(True)
+
+    async with host_with(lambda services: services.add_scoped(Work, work)) as host:
+        with pytest.raises(RuntimeError, match=words):
+            async with host.scope() as scope:
+                await scope.get(Work)
+    assert ended == [True]
+
+
+@pytest.mark.parametrize("close_timeout", [0.001, 0.05])
+@pytest.mark.parametrize("pause", [0, 60])
+async def test_commits_that_never_end_are_each_given_up_on(close_timeout, pause):
+    async def commit():
+        while True:
+            await asyncio.sleep(pause)
+
+    service = Service(returning(Result.ok(1)), commit, config={"benzene:host:close_timeout": close_timeout})
+    async with service.host as host:
+        results = await asyncio.gather(*(host.invoke("a", n) for n in range(3)))
+    assert {result.status for result in results} == {"service-unavailable"}
+    assert service.events.count("outer rollback") == 3
+
+
+async def test_the_time_limit_of_a_commit_ends_with_it():
+    service = Service(
+        returning(Result.ok(1)), lambda: asyncio.sleep(0), config={"benzene:host:close_timeout": 0.03}
+    )
+    async with service.host as host, host.scope() as outer:
+        async with outer.child() as scope:
+            await scope.get(Work)
+        await asyncio.sleep(0.1)
+    assert service.events == ["commit", "outer commit"]

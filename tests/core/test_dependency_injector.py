@@ -334,3 +334,50 @@ def test_the_librarys_containers_are_not_imported_unless_they_are_used():
         "print(sorted({'dependency_injector.containers', 'fastapi'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def pools():
+    yield Pool()
+
+
+@pytest.mark.parametrize(
+    ("make", "let_go"),
+    [
+        (lambda: providers.Singleton(Pool), lambda container: container.pool.reset()),
+        (lambda: providers.ThreadSafeSingleton(Pool), lambda container: container.reset_singletons()),
+        (lambda: providers.Resource(pools), lambda container: container.shutdown_resources()),
+    ],
+)
+async def test_handlers_get_the_new_object_once_a_users_provider_lets_go_of_its_own(make, let_go):
+    container, seen = containers.DynamicContainer(), []
+    container.pool = make()
+
+    async def note(request: None, pool: Pool, session: Session) -> None:
+        seen.append((pool, session.pool, container.pool()))
+
+    def services(services):
+        services.add_singleton(Pool, container.pool)
+        services.add_scoped(Session)
+
+    async with build(services, note) as host:
+        await host.invoke("note")
+        await host.invoke("note")
+        let_go(container)
+        await host.invoke("note")
+    assert [len(set(each)) for each in seen] == [1, 1, 1]
+    assert seen[0] == seen[1] != seen[2]
+
+
+async def test_resetting_an_adopted_containers_singleton_reaches_handlers():
+    class Legacy(containers.DeclarativeContainer):
+        pool = providers.Singleton(Pool)
+
+    legacy = Legacy()
+
+    async def same(request: None, pool: Pool) -> Result[bool]:
+        return Result.ok(pool is legacy.pool())
+
+    async with build(lambda services: services.add_container(legacy), same) as host:
+        first = await host.get(Pool)
+        legacy.pool.reset()
+        assert (await host.invoke("same")).payload is True and await host.get(Pool) is not first
