@@ -1,5 +1,6 @@
 """Turns a transaction that was silently rolled back into the invocation's failure."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
@@ -19,6 +20,13 @@ UNCOMMITTED = (
     "The connection or session was closed with changes that nothing had committed, so they are not saved. "
     "Have its factory commit."
 )
+DROPPED = (
+    "A `with` block on the invocation's connection or session closed it with changes that nothing had committed, "
+    "so they are not saved. Use it without the block. To discard changes, call rollback()."
+)
+#: What may come before a statement's first word.
+COMMENTS = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
+is_commit = re.compile(rf"{COMMENTS}(?:commit|end|prepare\s+transaction)\b", re.I | re.S).match
 _listeners: WeakValueDictionary[int, WeakSet[Any]] = WeakValueDictionary()
 
 

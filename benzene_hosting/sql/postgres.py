@@ -4,15 +4,17 @@ import asyncio
 import inspect
 import re
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from benzene import Scope
 from benzene.container.closing import Finaliser
-from benzene_hosting.sql.loss import BROKEN, UNCOMMITTED, Checks, fail_if, listeners_of
+from benzene_hosting.sql.loss import BROKEN, UNCOMMITTED, Checks, fail_if, is_commit, listeners_of
 
 #: libpq's transaction statuses, which both versions of psycopg report.
 IDLE, IN_TRANSACTION, IN_ERROR = 0, 2, 3
 _ENDS = re.compile(r"(?:^|;)\s*(?:(commit|end|prepare\s+transaction)|rollback(?!\s+to))\b", re.I).search
+_BEGINS = re.compile(r"\s*(?:begin|start\s+transaction)\b", re.I).match
 
 
 def _ask_if_written(setting: Any) -> str:
@@ -21,7 +23,7 @@ def _ask_if_written(setting: Any) -> str:
     return f"SELECT 1 WHERE {'false' if lacks else 'txid_current_if_assigned() IS NOT NULL'}"
 
 
-def guard_asyncpg(scope: object, connection: Any, close: object) -> Checks:
+def guard_asyncpg(scope: Scope, connection: Any, close: object) -> Checks:
     from asyncpg import InFailedSQLTransactionError, InterfaceError  # type: ignore[import-untyped]
 
     logging, unsaved = ExitStack(), False
@@ -39,6 +41,9 @@ def guard_asyncpg(scope: object, connection: Any, close: object) -> Checks:
 
     async def before() -> None:
         nonlocal unsaved
+        await asyncio.sleep(0)  # Loggers are called on the loop's next turn.
+        logging.close()
+        fail_if(history.lost, BROKEN)
         if is_open():
             query = _ask_if_written(lambda name: getattr(connection.get_settings(), name, None))
             try:
@@ -48,10 +53,42 @@ def guard_asyncpg(scope: object, connection: Any, close: object) -> Checks:
             logging.enter_context(connection.query_logger(on_query))
 
     async def after() -> None:
-        await asyncio.sleep(0)  # Loggers are called on the loop's next turn.
+        await asyncio.sleep(0)
         fail_if(unsaved and not is_open(), UNCOMMITTED)
 
+    history = _History(is_open())
+    with suppress(InterfaceError):
+        logging.enter_context(connection.query_logger(history.on_query))
+    scope.on_closed(logging.close)
     return before, after
+
+
+class _History:
+    """What a handler's statements on asyncpg tell of the commits among them."""
+
+    #: A COMMIT has failed, or has come after an error and so rolled back more than the statement that failed.
+    lost = False
+    _aborted = False
+
+    def __init__(self, is_open: bool) -> None:
+        #: The statements of the open transaction. The factory's may hold work already.
+        self._count = 1 if is_open else None
+
+    def on_query(self, logged: Any) -> None:
+        error = logged.exception
+        if self._count is None:
+            self._count = 0 if _BEGINS(logged.query) and error is None else None
+        elif is_commit(logged.query):
+            self.lost |= error is not None or (self._aborted and self._count > 1)
+            self._count, self._aborted = None, False
+        elif error is None:
+            self._count, self._aborted = None if _ENDS(logged.query) else self._count + 1, False
+        else:
+            self._count += 1
+            # An error that the driver raises by itself, as for an argument's type, aborts nothing.
+            self._aborted |= isinstance(error, TimeoutError | asyncio.CancelledError) or bool(
+                getattr(error, "severity", None)
+            )
 
 
 def guard_psycopg(scope: object, connection: Any, close: Finaliser) -> Checks:
@@ -76,10 +113,12 @@ def guard_psycopg(scope: object, connection: Any, close: Finaliser) -> Checks:
             listeners.discard(on_end)
             return None
         probe, query = connection.cursor(), _ask_if_written(connection.info.parameter_status)
-        is_async = inspect.iscoroutinefunction(probe.execute)
+        is_async = inspect.iscoroutinefunction(probe.fetchone)
         return probe.execute(query) if is_async else asyncio.to_thread(probe.execute, query)
 
     (listeners := listeners_of(connection)).add(on_end)
+    if connection.cursor_factory:  # psycopg2 has none by default.
+        connection.cursor_factory = _telling_cursor(connection.cursor_factory)
     with suppress(AttributeError):  # Those of psycopg2 are read-only.
         for method in ("commit", "rollback", "close"):
             setattr(connection, method, partial(_end, connection, method, listeners))
@@ -90,3 +129,19 @@ def _end(connection: Any, method: str, listeners: Any) -> Any:
     for listener in tuple(listeners):
         listener(method)
     return getattr(type(connection), method)(connection)
+
+
+@cache
+def _telling_cursor(cls: Any) -> Any:
+    """A cursor class for which the text COMMIT after an error counts as `commit()`."""
+
+    def execute(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
+        if cursor.connection.info.transaction_status == IN_ERROR:
+            text = query.as_string(cursor) if hasattr(query, "as_string") else query
+            if is_commit(text.decode(errors="replace") if isinstance(text, bytes) else str(text)):
+                for listener in tuple(listeners_of(cursor.connection)):
+                    listener("commit")
+        return cls.execute(cursor, query, *args, **kwargs)
+
+    is_ours = cls.execute.__module__ == __name__
+    return cls if is_ours else type(cls.__name__, (cls,), {"execute": execute})

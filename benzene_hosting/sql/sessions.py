@@ -4,6 +4,7 @@ A failed flush rolls the whole transaction back. `commit()` then raises, but the
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, event
@@ -28,6 +29,8 @@ class Notes:
     unflushed: bool = False
     #: The flush that failed was of one object, and the transaction had no other work.
     harmless: bool = False
+    #: `with session:` has closed it with changes, and it has not committed since.
+    dropped: bool = False
     #: Its rows may be read after a commit.
     keeps_rows: bool = False
 
@@ -45,9 +48,14 @@ def count_changes(session: Session) -> int:
     return len(session.new) + len(session.deleted) + sum(map(session.is_modified, session.dirty))
 
 
-def has_unsaved_work(session: Session) -> bool:
-    transactions = notes.transactions if (notes := _sessions.get(session)) else ()
-    return count_changes(session) > 0 or any(each.wrote and each.outcome == "open" for each in transactions)
+def follow_async_blocks() -> None:
+    from sqlalchemy.ext.asyncio import AsyncSession  # It needs greenlet, which the ORM does not.
+
+    on_leaving_block(AsyncSession, _on_leaving_session, "__aexit__")
+
+
+def has_dropped_work(session: Session) -> bool:
+    return (notes := _sessions.get(session)) is not None and notes.dropped
 
 
 def is_broken(session: Session) -> bool:
@@ -84,6 +92,12 @@ def _on_commit(session: Session) -> None:
         load_expired(session)
 
 
+@event.listens_for(Session, "after_commit")
+def _after_commit(session: Session) -> None:
+    if (notes := _sessions.get(session)) is not None and not session.in_nested_transaction():
+        notes.dropped = False
+
+
 @event.listens_for(Session, "after_flush_postexec")
 def _on_flush(session: Session, flush: object) -> None:
     if (notes := _sessions.get(session)) is not None:
@@ -106,7 +120,17 @@ def _on_statement(statement: ORMExecuteState) -> None:
     _sessions[statement.session].harmless = False
 
 
-@on_leaving_block
-def _on_leaving(session: Session) -> None:
-    if is_broken(session):
-        report_loss(_sessions[session].owner)
+def _on_leaving_begin(block: SessionTransaction) -> None:
+    if block is block.session.get_transaction() and is_broken(block.session):
+        report_loss(_sessions[block.session].owner)
+
+
+def _on_leaving_session(session: Any) -> None:
+    session = getattr(session, "sync_session", session)
+    if (notes := _notes_for(session)) is not None:
+        wrote = any(each.wrote and each.outcome == "open" for each in notes.transactions)
+        notes.dropped |= wrote or count_changes(session) > 0
+
+
+on_leaving_block(SessionTransaction, _on_leaving_begin)
+on_leaving_block(Session, _on_leaving_session)

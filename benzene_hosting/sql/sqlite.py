@@ -11,9 +11,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from benzene_hosting.sql.loss import BROKEN, UNCOMMITTED, Checks, fail_if, listeners_of
+from benzene_hosting.sql.loss import BROKEN, COMMENTS, UNCOMMITTED, Checks, fail_if, listeners_of
 
-_ENDS = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+(?:(commit|end|release)|rollback)\b", re.I | re.S).match
+_ENDS = re.compile(rf"{COMMENTS}(?:(commit|end|release)|rollback)\b", re.I | re.S).match
 
 
 def guard_sqlite(scope: object, connection: Any, close: object) -> Checks | None:

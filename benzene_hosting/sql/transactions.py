@@ -19,13 +19,13 @@ from sqlalchemy.pool import SingletonThreadPool, StaticPool
 
 from benzene.context import current_context
 from benzene_hosting.host.nesting import waiting_scopes
-from benzene_hosting.sql.loss import report_loss
+from benzene_hosting.sql.loss import BROKEN, COMMENTS, fail_if, is_commit, report_loss
 from benzene_hosting.sql.pools import split_by_depth
 from benzene_hosting.sql.postgres import IDLE, IN_ERROR
 
 #: A write, behind any comments, or in a WITH clause.
 _WRITES = re.compile(
-    r"(?:\s|--[^\n]*|/\*.*?\*/)*+(?:with\b.*?[()]\s*)?(?:insert|update|delete|merge|replace|truncate)\s",
+    rf"{COMMENTS}(?:with\b.*?[()]\s*)?(?:insert|update|delete|merge|replace|truncate)\s",
     re.I | re.S,
 ).match
 
@@ -43,10 +43,12 @@ class Transaction:
     savepoints: tuple[bool, ...] = ()
     #: The driver has raised an error, after which PostgreSQL may have aborted it.
     erred: bool = False
-    #: It may hold work: a statement has succeeded, or several have failed. On SQLite, the driver has one open.
+    #: It may hold work: a statement has left the driver's transaction open, or several have failed.
     began: bool = False
-    #: SQLite has rolled it back by itself.
+    #: The database has ended it at an error: SQLite at some, and PostgreSQL at that of the text COMMIT.
     undone: bool = False
+    #: `with connection:` has closed it with changes.
+    dropped: bool = False
 
 
 #: The latest transaction of each connection that is followed.
@@ -75,6 +77,11 @@ def begin_on_driver(connection: Connection) -> None:
     """SQLAlchemy sends asyncpg's BEGIN with its first statement. Until then the driver's own would commit."""
     if connection.dialect.driver == "asyncpg" and not _is_open(connection):
         connection.exec_driver_sql("SHOW server_version")  # After a SELECT, SET TRANSACTION would be refused.
+
+
+def on_leaving_connection(connection: Connection) -> None:
+    if (transaction := _transactions.get(connection)) is not None:
+        transaction.dropped |= transaction.wrote and transaction.outcome == "open"
 
 
 @contextmanager
@@ -129,6 +136,8 @@ def _before_statement(connection: Connection, cursor: object, statement: str, *_
     transaction = _transactions.get(connection)
     if transaction is not None and not transaction.began:
         transaction.began = _is_open(connection)  # By work on the driver's own connection, say.
+    if transaction is not None and is_commit(statement):
+        fail_if(transaction.undone or _is_aborted(connection, transaction), BROKEN)
     if (waiting := waiting_scopes()) and _waits_for_caller(connection, waiting) and _WRITES(statement):
         raise RuntimeError(
             "SQLite has one writer at a time, and the caller that waits for this in-process send has written "
@@ -149,13 +158,12 @@ def _waits_for_caller(connection: Connection, waiting: Sequence[object]) -> bool
 def _after_statement(connection: Connection, cursor: Any, statement: str, *_: object) -> None:
     if (transaction := _transactions.get(connection)) is None:
         return
-    on_sqlite = _is_sqlite(connection)
-    transaction.began = not on_sqlite or _is_open(connection)
+    transaction.began = _is_open(connection)
     if not transaction.began:
-        transaction.wrote = False
+        transaction.wrote &= transaction.undone
     elif transaction.wrote or not _WRITES(statement):
         return
-    elif on_sqlite:
+    elif _is_sqlite(connection):
         _writers[connection.dialect] = transaction
         # With RETURNING, rows are counted only as they are fetched.
         transaction.wrote = cursor.rowcount != 0 or cursor.description is not None
@@ -174,12 +182,12 @@ def _on_error(context: ExceptionContext) -> None:
     if not is_sqlite and (transaction.erred or (execution is not None and execution.executemany)):
         transaction.began = True
     transaction.erred |= isinstance(context.sqlalchemy_exception, DBAPIError)
-    sqlite_began = is_sqlite and transaction.began and not (context.is_disconnect or connection.invalidated)
+    began = transaction.began and not (context.is_disconnect or connection.invalidated)
     if transaction.outcome == "committed":  # It is the COMMIT that has failed.
         transaction.outcome = "rolled back"
-        if sqlite_began:  # It stays open, and would go back to the pool for the next user to commit.
+        if began and is_sqlite:  # It stays open, and would go back to the pool for the next user to commit.
             connection.connection.rollback()
-    elif sqlite_began:
+    elif began and (is_sqlite or is_commit(context.statement or "")):
         transaction.undone |= not _is_open(connection)
 
 

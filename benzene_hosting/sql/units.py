@@ -7,13 +7,15 @@ from sqlalchemy.engine import Connection
 from sqlalchemy.orm import Session
 
 from benzene import Scope
-from benzene_hosting.sql.blocks import is_in_block
-from benzene_hosting.sql.loss import BROKEN, UNCOMMITTED, Checks, fail_if
-from benzene_hosting.sql.sessions import count_changes, follow, is_broken
-from benzene_hosting.sql.transactions import Transaction, watch
+from benzene_hosting.sql.blocks import is_in_block, on_leaving_block
+from benzene_hosting.sql.loss import BROKEN, DROPPED, UNCOMMITTED, Checks, fail_if
+from benzene_hosting.sql.sessions import count_changes, follow, follow_async_blocks, is_broken
+from benzene_hosting.sql.transactions import Transaction, on_leaving_connection, watch
 
 
 def guard_unit(scope: Scope, value: Any, close: object) -> Checks | None:
+    if hasattr(value, "sync_session"):
+        follow_async_blocks()
     value = getattr(value, "sync_session", None) or getattr(value, "sync_connection", value)
     if isinstance(value, Connection):
         return _guard_connection(value, id(scope))
@@ -21,10 +23,12 @@ def guard_unit(scope: Scope, value: Any, close: object) -> Checks | None:
 
 
 def _guard_connection(connection: Connection, owner: int) -> Checks:
+    on_leaving_block(Connection, on_leaving_connection)
     watch(connection).owner = owner
     still_open = []  # An earlier rollback was the handler's own choice.
 
     def before() -> None:
+        fail_if(watch(connection).dropped, DROPPED)
         if (transaction := connection.get_transaction()) is not None:
             fail_if(not transaction.is_active, BROKEN)
             still_open.append(watch(connection))
@@ -34,11 +38,13 @@ def _guard_connection(connection: Connection, owner: int) -> Checks:
 
 def _guard_session(session: Session, scope: Scope) -> Checks:
     notes = follow(session, id(scope))
+    scope.on_closed(lambda: setattr(notes, "dropped", False))  # A factory may give the session out again.
     if is_in_block(session):
         _keep_rows(session, scope)
 
     def before() -> None:
         fail_if(is_broken(session), BROKEN)
+        fail_if(notes.dropped, DROPPED)
         notes.transactions = [each for each in notes.transactions if each.outcome == "open"]
         notes.unflushed = count_changes(session) > 0
         _keep_rows(session, scope)

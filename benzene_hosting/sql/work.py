@@ -7,14 +7,9 @@ from sqlalchemy import Connection, PoolProxiedConnection, event
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
-from benzene_hosting.sql.loss import fail_if
-from benzene_hosting.sql.sessions import has_unsaved_work
+from benzene_hosting.sql.loss import DROPPED, fail_if
+from benzene_hosting.sql.sessions import follow_async_blocks, has_dropped_work
 from benzene_hosting.sql.transactions import begin_on_driver, require_transaction
-
-_DROPPED = (
-    "`async with session:` closed the invocation's session with changes that nothing had committed, so they are "
-    "not saved. Use the session without it. To discard changes, call rollback()."
-)
 
 
 async def unit_of_work(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
@@ -29,9 +24,11 @@ async def unit_of_work(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
 
 async def session_unit_of_work(engine: AsyncEngine) -> AsyncIterator[AsyncSession]:
     """The same for the ORM. Rows stay readable after the commit, so a handler can return them."""
-    async with _AsyncSession(engine, expire_on_commit=False, sync_session_class=_Session) as session:
+    follow_async_blocks()
+    async with AsyncSession(engine, expire_on_commit=False, sync_session_class=_Session) as session:
         yield session
-        fail_if(session.dropped_work, _DROPPED)
+        # A scope checks only the sessions that it can see.
+        fail_if(has_dropped_work(session.sync_session), DROPPED)
         await session.commit()
 
 
@@ -39,19 +36,6 @@ class _Connection(AsyncConnection):
     async def get_raw_connection(self) -> PoolProxiedConnection:
         await self.run_sync(begin_on_driver)
         return await super().get_raw_connection()
-
-
-class _AsyncSession(AsyncSession):
-    #: The handler has left an `async with session:` block, which discards changes, and not tried again.
-    dropped_work = False
-
-    async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        self.dropped_work |= kind is None and has_unsaved_work(self.sync_session)
-        await super().__aexit__(kind, error, traceback)
-
-    async def commit(self) -> None:
-        await super().commit()
-        self.dropped_work = False
 
 
 class _Session(Session):

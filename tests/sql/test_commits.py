@@ -18,10 +18,10 @@ from tests.support import ROOT
 
 require("sqlalchemy", install="pip install 'benzene-hosting[sql]'")
 
-from sqlalchemy import create_engine, event, select, text  # noqa: E402
+from sqlalchemy import Connection, create_engine, event, select, text  # noqa: E402
 from sqlalchemy.exc import DBAPIError, IntegrityError, InvalidRequestError, StatementError  # noqa: E402
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, async_sessionmaker  # noqa: E402
-from sqlalchemy.orm import Session  # noqa: E402
+from sqlalchemy.orm import Session, sessionmaker  # noqa: E402
 
 from benzene_hosting.sql import unit_of_work  # noqa: E402
 from tests.sql.ledger import (  # noqa: E402
@@ -32,6 +32,7 @@ from tests.sql.ledger import (  # noqa: E402
     begun_session,
     closed_connection,
     closed_session,
+    forgiving_session,
     key_of,
     ledger,
     plain_session,
@@ -198,12 +199,15 @@ async def test_a_failed_invocation_rolls_back_a_savepoint_that_came_first(url, f
         assert ((await app.host.invoke("run")).status, await app.numbers()) == ("conflict", [])
 
 
+@pytest.mark.parametrize("factory", [session_unit_of_work, forgiving_session, closed_session, plain_session])
 @pytest.mark.parametrize("as_object", [False, True])
 @pytest.mark.parametrize(
     ("ending", "outcome"),
     [(None, (False, [])), ("commit", (True, [1])), ("rollback", (True, [])), ("retry", (True, [2]))],
 )
-async def test_leaving_the_sessions_own_block_does_not_drop_its_work(url, as_object, ending, outcome):
+async def test_leaving_the_sessions_own_block_does_not_drop_its_work(
+    url, factory, as_object, ending, outcome
+):
     async def run(request: None, session: AsyncSession) -> None:
         async with session:
             if as_object:
@@ -217,8 +221,70 @@ async def test_leaving_the_sessions_own_block_does_not_drop_its_work(url, as_obj
                 session.add(Entry(number=2))
                 await session.commit()
 
-    async with ledger(url, session_unit_of_work, run=run) as app:
+    async with ledger(url, factory, run=run) as app:
         assert await app.run() == outcome
+
+
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize("unit", [Session, Connection, AsyncSession])
+async def test_leaving_a_units_own_block_inside_the_factorys_transaction(sqlite, unit, writes):
+    engine, statement = create_engine(sqlite.replace("+aiosqlite", "")), add(1) if writes else select(1)
+
+    def begun() -> Iterator[Any]:
+        with (sessionmaker(engine) if unit is Session else engine).begin() as opened:
+            yield opened
+
+    def blocking(request: None, given: unit) -> None:
+        with given:
+            given.execute(statement)
+
+    async def waiting(request: None, given: AsyncSession) -> None:
+        async with given:
+            await given.execute(statement)
+
+    options = {"run": blocking, "services": lambda services: services.add_scoped(unit, begun)}
+    async with ledger(sqlite, begun_session, **{"run": waiting} if unit is AsyncSession else options) as app:
+        assert await app.run() == (not writes, [])
+    engine.dispose()
+
+
+@pytest.mark.parametrize("factory", [*CONNECTIONS, *SESSIONS, closed_connection, closed_session])
+@pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
+async def test_a_commit_as_text_is_checked_like_any_other(postgresql, driver, factory):
+    pytest.importorskip(driver)
+    late = "insert into links values (99)"  # Its constraint is checked at the commit.
+    plans = [
+        ([add(0), "COMMIT"], False),
+        ([add(0), "/* done */ end transaction;", "select 1"], False),
+        ([add(0), "commit and chain"], False),
+        ([late, "commit", "select 1"], False),
+        (["commit"], True),
+        (["savepoint a", add(0), "rollback to a", "commit"], True),
+    ]
+
+    async def run(request: int, unit: key_of(factory)) -> None:
+        for statement in (add(request), *plans[request - 1][0]):
+            with suppress(DBAPIError):
+                await unit.execute(text(statement) if isinstance(statement, str) else statement)
+
+    async with ledger(postgresql.replace("asyncpg", driver), factory, run=run) as app:
+        async with app.engine.begin() as connection:
+            links = "create table links (entry integer references entries deferrable initially deferred)"
+            await connection.execute(text(links))
+        for number, (plan, saved) in enumerate(plans, 1):
+            succeeded = (await app.host.invoke("run", number)).is_successful
+            assert (succeeded, number in await app.numbers()) == (saved, saved), plan
+
+
+@closing_only
+async def test_a_commit_as_text_does_not_hide_that_sqlite_has_rolled_back(sqlite, factory):
+    async def run(request: None, unit: key_of(factory)) -> None:
+        for statement in (add(1), fatal(sqlite), add(2), text("commit")):
+            with suppress(DBAPIError):
+                await unit.execute(statement)
+
+    async with ledger(sqlite, factory, run=run) as app:
+        assert await app.run() == (False, [])
 
 
 @shipped

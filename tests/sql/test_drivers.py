@@ -59,6 +59,10 @@ def factory_for(driver, url):
         ([ONE, DISCONNECT, TWO, "rollback"], None),
         ([ONE, "savepoint a", ONE, "rollback to a", TWO], [1, 2]),
         ([ONE, ONE, "rollback"], []),
+        ([ONE, ONE, "COMMIT"], None),
+        ([ONE, SLOW, "-- done\nend;", "select 1"], None),
+        ([ONE, "savepoint a", ONE, "rollback to a; commit"], [1]),
+        ([ONE, ONE, "rollback", TWO, "commit"], [2]),
     ],
 )
 async def test_success_means_committed(postgresql, driver, statements, saved):
@@ -184,6 +188,29 @@ async def test_a_transaction_that_the_handler_begins_on_asyncpg_and_leaves_open(
 
     handlers = running("begin;", ONE), running(TWO), running("close")
     assert await outcome(dsn, connect, *handlers) == (False, True, True, [2])
+
+
+@pytest.mark.parametrize(
+    ("statements", "expected"),
+    [
+        ([(ONE,), (ONE,)], (False, [])),
+        ([("select 1 / 0",)], (True, [])),
+        ([(ONE,), ("select $1::integer", "refused by the driver")], (True, [1])),
+    ],
+)
+async def test_a_transaction_that_the_handler_begins_and_ends_on_asyncpg(dsn, statements, expected):
+    import asyncpg
+
+    async def connect() -> Any:
+        return await asyncpg.connect(dsn)
+
+    async def run(request: None, connection: Connection) -> None:
+        async with connection.transaction():
+            for statement in statements:
+                with suppress(asyncpg.PostgresError):
+                    await connection.execute(*statement)
+
+    assert await outcome(dsn, connect, run) == expected
 
 
 async def test_a_handlers_own_commit_on_psycopg_is_checked(dsn):
