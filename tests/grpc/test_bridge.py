@@ -240,6 +240,44 @@ def test_a_payload_of_an_open_type_keeps_the_names_of_its_enums():
         assert written(own(color=Counted.RED), declared).color == pb.COLOR_RED
 
 
+Lettered = enum.Enum("Lettered", {"RED": "r", "DARK_BLUE": "red-blue"})
+Plain = enum.Enum("Plain", ["UNSPECIFIED", "RED", "DARK_BLUE"])
+
+
+@dataclass
+class Loose:
+    color: Any
+    colors: list
+
+
+@pytest.mark.parametrize("kind", [Counted, Plain, Lettered])
+@pytest.mark.parametrize(
+    "holder",
+    [
+        dict,
+        Loose,
+        model(color=Any, colors=tuple[Any, ...]),
+        model(color=object, colors=set[Any]),
+        lambda **members: RootModel[dict](members),
+        lambda **members: create_model("Open", __config__={"extra": "allow"})(**members),
+        lambda color, colors: {"Color": color, "COLORS": colors},
+        lambda color, colors: model(
+            shade=Annotated[type(color), Field(alias="color")], colors=list[type(color)]
+        )(color=color, colors=colors),
+    ],
+)
+def test_an_enum_keeps_its_name_where_no_type_is_declared(kind, holder):
+    value, expected = holder(color=kind.RED, colors=[kind.DARK_BLUE]), pb.Everything(color=1, colors=[2])
+    assert written(value) == expected
+    declared = model(next=Any)
+    assert written(declared(next={"next": value}), declared).next.next == expected
+
+
+def test_an_untyped_enum_is_its_value_outside_enum_fields_and_a_number_stays_a_number():
+    found = written({"big": Counted.RED, "free": {"a": Counted.RED}, "colors": [2, Counted.RED, Numbered.B]})
+    assert (found.big, found.free["a"], found.colors) == (2, 2, [2, 1, 1])
+
+
 def test_a_dictionary_that_fills_the_message_may_hold_more():
     assert written({"notes": [{"text": "a", "count": None, "more": 1}]}).notes == [pb.Note(text="a")]
 

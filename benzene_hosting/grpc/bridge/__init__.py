@@ -7,6 +7,7 @@ a message and a type, which also lets the type settle what JSON leaves open, suc
 import json
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from types import NoneType
 from typing import Any
 
@@ -18,7 +19,8 @@ from pydantic_core import from_json, to_json
 from benzene import PayloadError, Result, Serializer
 from benzene.container.hints import class_of, name_of, union_members
 from benzene.serialization import Leaf, PerType, Place, TypeShape, has_fields, json_or_default, reachable
-from benzene_hosting.grpc.bridge.pairing import Convert, Unfit
+from benzene_hosting.grpc.bridge.enums import with_members
+from benzene_hosting.grpc.bridge.pairing import Convert, Unfit, leaves_open
 from benzene_hosting.grpc.bridge.reading import ReadPlan
 from benzene_hosting.grpc.bridge.writing import WritePlan
 
@@ -100,7 +102,13 @@ class Bridge:
         build = plan.instance(self._descriptor, shape.root, Place(values, [values.root]))
         self.unpaired += plan.unpaired
         serialize = self._json.serialize
-        if any(isinstance(each, Leaf) and each.kind in ("decimal", "any") for each in reachable(shape.root)):
-            # A Decimal is written as a bare number, and must reach a string field with all its digits.
-            return lambda payload: build(json.loads(serialize(payload, declared), parse_float=Decimal))
-        return lambda payload: build(from_json(serialize(payload, declared)))
+        shapes = list(reachable(shape.root))
+        is_open = any(map(leaves_open, shapes))
+        # A Decimal is written as a bare number, and must reach a string field with all its digits.
+        is_exact = is_open or any(isinstance(each, Leaf) and each.kind == "decimal" for each in shapes)
+        parse = partial(json.loads, parse_float=Decimal) if is_exact else from_json
+        if not is_open:
+            return lambda payload: build(parse(serialize(payload, declared)))
+        return lambda payload: build(
+            with_members(parse(serialize(payload, declared)), payload, self._descriptor)
+        )

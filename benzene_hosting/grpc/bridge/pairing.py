@@ -78,6 +78,13 @@ class Plan:
         return leaf
 
 
+def leaves_open(shape: Shape) -> bool:
+    """Whether it may hold a value of any class."""
+    if isinstance(shape, Record):
+        return shape.extra == "allow"
+    return isinstance(shape, Leaf) and shape.kind in _OPEN_LEAVES
+
+
 def is_dynamic(message: Any, shape: Shape) -> bool:
     """Whether a message's JSON form depends on what it holds. protobuf's own code converts those."""
     if message.full_name == FIELD_MASK:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 from google.protobuf import json_format
@@ -18,6 +19,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from benzene.container.hints import name_of
 from benzene.serialization import ANY, Leaf, Place, Shape, find_field, fold, map_value, parse_duration
+from benzene_hosting.grpc.bridge.enums import pairs_of
 from benzene_hosting.grpc.bridge.pairing import (
     DURATION,
     FREE,
@@ -168,8 +170,11 @@ def _enum(enum: Any, leaf: Leaf, place: Place) -> Convert:
     pairs, names, possible = pair_enum(enum, leaf), enum_names(enum), _possible_numbers(enum, place)
 
     def number(value: Any) -> int:
-        if pairs is not None:
-            found = pairs.get(value)
+        own = pairs
+        if isinstance(value, Enum):
+            own, value = pairs or pairs_of(enum, type(value)), value.value
+        if own is not None:
+            found = own.get(value)
         elif value in possible:
             found = possible[value]
         elif isinstance(value, str) and not value.removeprefix("-").isdigit():
