@@ -1,5 +1,6 @@
 """Senders to SQS, SNS, EventBridge and Lambda."""
 
+import asyncio
 import math
 import re
 from typing import Any, ClassVar, Literal
@@ -130,6 +131,8 @@ class EventBridgeSender(_AwsSender):
     #: By default, the service's name.
     source: str = ""
     max_size: Count = _MIB
+    #: Send only to a bus that is known to exist, which takes `events:DescribeEventBus`.
+    verify_bus: bool = True
 
     transport: ClassVar[str] = "eventbridge"
     service: ClassVar[str] = "events"
@@ -139,12 +142,20 @@ class EventBridgeSender(_AwsSender):
         super().bind(host)
         self._now = host.clock.monotonic
         self._source = self.source or host.service.name
-        self._next_lookup = math.inf if self.event_bus == "default" else 0
+        is_default = self.event_bus == "default" or self.event_bus.endswith(":event-bus/default")
+        #: 0 while the bus is not known to exist.
+        self._next_lookup = 0 if self.verify_bus and not is_default else math.inf
+        self._first_lookup = asyncio.Lock()
 
     async def send(self, send: SendContext) -> Result[Any]:
         entry = {"Source": self._source, "DetailType": send.topic.id, "Detail": event_detail(send)}
         check_size(sum(len(text.encode()) for text in entry.values()), self.max_size)
-        if self._now() >= self._next_lookup:
+        if not self._next_lookup:
+            async with self._first_lookup:  # AWS would throttle a lookup for each send of a burst.
+                if not self._next_lookup:
+                    await self._look_up_bus(send)
+        elif self._now() >= self._next_lookup:
+            self._next_lookup = self._now() + _LOOKUP_INTERVAL  # Other sends need not wait for the answer.
             await self._look_up_bus(send)
         reply = await self._call(send, "put_events", Entries=[{**entry, "EventBusName": self.event_bus}])
         if reply.get("FailedEntryCount"):  # The call itself succeeds even so.
@@ -155,26 +166,24 @@ class EventBridgeSender(_AwsSender):
 
     async def _look_up_bus(self, send: SendContext) -> None:
         """EventBridge accepts an event for a bus that does not exist, and discards it."""
-        if self._next_lookup:  # The bus was there, so other sends need not wait for the answer.
-            self._next_lookup = self._now() + _LOOKUP_INTERVAL
         try:
             await self._client.call("describe_event_bus", send.deadline, Name=self.event_bus)
         except TimeoutError:
             raise
         except Exception as error:
-            if not (code := error_code(error)):
-                raise Undelivered(str(error)) from None
-            if code == "ResourceNotFoundException":
-                self._next_lookup = 0
-                raise Undelivered(
-                    f"There is no such bus. See {self.section}:event_bus and :region."
-                ) from None
-            if code.startswith("AccessDenied"):
-                self._next_lookup = math.inf
-                log.warning(
-                    "Without events:DescribeEventBus, events for a missing bus are lost unnoticed",
-                    sender=repr(self),
+            if (code := error_code(error)) == "ResourceNotFoundException":
+                reason = f"There is no such bus. See {self.section}:event_bus and :region."
+            elif code.startswith("AccessDenied"):
+                reason = (
+                    "EventBridge discards events for a bus that does not exist, and this one cannot be looked up. "
+                    f"Allow events:DescribeEventBus on it, or set {self.section}:verify_bus to false."
                 )
+            elif self._next_lookup:  # It was there, and nothing says otherwise.
+                return
+            else:
+                reason = f"The bus could not be looked up. {error}"
+            self._next_lookup = 0
+            raise Undelivered(reason) from None
         else:
             self._next_lookup = self._now() + _LOOKUP_INTERVAL
 

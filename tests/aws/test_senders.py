@@ -1,5 +1,6 @@
 """The senders, with boto3 against moto, or against a loopback server for answers that moto never gives."""
 
+import asyncio
 import json
 import threading
 import uuid
@@ -166,8 +167,8 @@ async def test_a_failed_entry_is_a_failure(service, code, status):
     ("refusal", "status", "calls"),
     [
         (None, "accepted", "DescribeEventBus PutEvents PutEvents"),
-        ("AccessDeniedException", "accepted", "DescribeEventBus PutEvents PutEvents"),
-        ("OperationDisabledException", "accepted", "DescribeEventBus PutEvents DescribeEventBus PutEvents"),
+        ("AccessDeniedException", "service-unavailable", "DescribeEventBus DescribeEventBus"),
+        ("OperationDisabledException", "service-unavailable", "DescribeEventBus DescribeEventBus"),
         ("ResourceNotFoundException", "service-unavailable", "DescribeEventBus DescribeEventBus"),
     ],
 )
@@ -183,19 +184,52 @@ async def test_no_event_is_put_on_a_bus_that_does_not_exist(service, refusal, st
     assert [headers["x-amz-target"].partition(".")[2] for headers, _ in service.requests] == calls.split()
 
 
-async def test_a_bus_that_is_deleted_later_is_noticed(service):
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [
+        ({"event_bus": "orders"}, "service-unavailable"),
+        ({"event_bus": "orders", "verify_bus": False}, "accepted"),
+        ({"event_bus": "arn:aws:events:eu-west-2:123456789012:event-bus/default"}, "accepted"),
+    ],
+)
+async def test_a_role_that_may_only_put_events(service, settings, status, capfd):
+    service.answer = lambda headers, _: (
+        (400, {}, {"__type": "AccessDeniedException"})
+        if "Describe" in headers["x-amz-target"]
+        else (200, {}, {})
+    )
+    async with sending(EventBridgeSender(**settings, endpoint_url=service.url)) as send:
+        assert (await send("t", {})).status == status
+    logged = "".join(capfd.readouterr())
+    assert ("events:DescribeEventBus" in logged and "verify_bus" in logged) == (status != "accepted")
+
+
+async def test_a_burst_of_first_sends_looks_the_bus_up_once(service):
+    service.answer = lambda *_: (200, {}, {})
+    async with sending(EventBridgeSender(event_bus="orders", endpoint_url=service.url)) as send:
+        assert await asyncio.gather(*(send("t", {}) for _ in range(5))) == [Result.accepted()] * 5
+    assert len(service.requests) == 6
+
+
+@pytest.mark.parametrize(
+    ("refusal", "status"),
+    [
+        ("ResourceNotFoundException", "service-unavailable"),
+        ("AccessDeniedException", "service-unavailable"),
+        ("OperationDisabledException", "accepted"),
+    ],
+)
+async def test_a_bus_that_is_deleted_later_is_noticed(service, refusal, status):
     clock, sender = ManualClock(), EventBridgeSender(event_bus="orders", endpoint_url=service.url)
     service.answer = lambda *_: (200, {}, {})
     async with sending(sender, services=lambda each: each.add_instance(Clock, clock)) as send:
         assert await send("t", {}) == Result.accepted()
         service.answer = lambda headers, _: (
-            (400, {}, {"__type": "ResourceNotFoundException"})
-            if "Describe" in headers["x-amz-target"]
-            else (200, {}, {})
+            (400, {}, {"__type": refusal}) if "Describe" in headers["x-amz-target"] else (200, {}, {})
         )
         assert await send("t", {}) == Result.accepted()
         clock.advance(60)
-        assert (await send("t", {})).status == "service-unavailable"
+        assert (await send("t", {})).status == status
 
 
 async def test_a_renamed_headers_member_is_written_as_it_is_spelled(service):
