@@ -15,6 +15,7 @@ from benzene_hosting.rabbitmq.connection import ConfirmingChannel
 from benzene_hosting.rabbitmq.declaring import declare_unlimited_queue
 from benzene_hosting.rabbitmq.origins import EXCHANGE, ROUTING_KEY, USER_ID, origin_of
 from benzene_hosting.rabbitmq.settings import ConsumerSettings
+from benzene_hosting.rabbitmq.standby import Standby
 from benzene_hosting.rabbitmq.undecodable import UnreadableTable
 
 #: The broker's count, and the further queues to which it would route the copy.
@@ -43,6 +44,8 @@ class Copies:
         self._allowed = 1
         #: By fingerprint, the last redelivery that a backup has covered.
         self._covered: dict[int, int] = {}
+        self._standby: Standby | None = None
+        self._may_stand_by = True
 
     def is_last(self, message: DeliveredMessage, delivery_count: int) -> bool:
         """Take note of a redelivery, and say whether it needs a backup by `delivery_limit`."""
@@ -52,10 +55,37 @@ class Copies:
             return self._backs_up and delivery_count == 2
         return self._backs_up and redeliveries(message) == self._mount.delivery_limit
 
+    def may_be_last(self, message: DeliveredMessage) -> bool:
+        """The limit may be lower than `delivery_limit`, so any message that none has outlasted may be at it."""
+        return self._backs_up and self._allowed == redeliveries(message) < self._mount.delivery_limit
+
+    async def stand_by(self, message: DeliveredMessage) -> None:
+        """Most that may be last will succeed, so their copies are to last only after a crash."""
+        async with self._turn:
+            try:
+                async with asyncio.timeout(_COPYING_TIME):
+                    if self._may_stand_by:
+                        await self._hold(message)
+            except Exception as error:
+                self._may_stand_by = not isinstance(error, ChannelClosed)  # The broker would refuse again.
+                log.warning("A crash could lose a redelivered message", reason=_reason(error))
+                await self.aclose()
+
+    async def _hold(self, message: DeliveredMessage) -> None:
+        channel = self._channel.if_open() or await self._channel.open()
+        if self._standby is None or self._standby.channel is not channel:
+            self._standby = Standby(channel, self._mount)
+        await self._standby.hold(
+            message.delivery_tag or 0, message.body, self._properties_of_copy(message, True)
+        )
+
+    def not_needed(self, tag: int) -> None:
+        if self._standby is not None:
+            self._standby.drop(tag)
+
     async def before_return(self, message: DeliveredMessage) -> None:
-        """The limit may be lower than `delivery_limit`, so back up a message that none has outlasted."""
-        if self._backs_up and self._allowed == redeliveries(message) < self._mount.delivery_limit:
-            await self.back_up(message)
+        if not self.may_be_last(message) or await self.back_up(message):
+            self.not_needed(message.delivery_tag or 0)
 
     async def back_up(self, message: DeliveredMessage) -> bool:
         queue, key, count = f"{self._mount.queue}.backup", fingerprint(message), redeliveries(message)
@@ -83,6 +113,11 @@ class Copies:
         async with self._turn:
             pass
 
+    async def finish(self) -> None:
+        await self.made()
+        if self._standby is not None:
+            await self._standby.finish()
+
     async def aclose(self) -> None:
         await self._channel.aclose()
 
@@ -92,9 +127,7 @@ class Copies:
                 async with asyncio.timeout(_COPYING_TIME):
                     await self._publish(message, queue)
             except Exception as error:
-                # The broker's refusals say what is missing. Any other error's text may quote the message.
-                reason = str(error) if isinstance(error, ChannelClosed) else type(error).__name__
-                log.error("A message could not be copied", copied_to=queue, reason=reason)
+                log.error("A message could not be copied", copied_to=queue, reason=_reason(error))
                 await self.aclose()
                 return False
         return True
@@ -122,6 +155,11 @@ class Copies:
             added[_COPIED_AT] = datetime.now(UTC).isoformat()
         properties.headers = (properties.headers or {}) | {name: text for name, text in added.items() if text}
         return properties
+
+
+def _reason(error: Exception) -> str:
+    """The broker's refusals say what is missing. Any other error's text may quote the message."""
+    return str(error) if isinstance(error, ChannelClosed) else type(error).__name__
 
 
 def fingerprint(message: DeliveredMessage) -> int:

@@ -1,5 +1,6 @@
 """Where a message came from. A dead letter, or a copy of ours, gives the origin of the original."""
 
+import re
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +12,8 @@ ROUTING_KEY: Final = "benzene-routing-key"
 EXCHANGE: Final = "benzene-exchange"
 USER_ID: Final = "benzene-user-id"
 
+#: The queue through which a copy goes to the backup queue, which says nothing of its original.
+_IS_STANDBY = re.compile(r"\.backup\.[0-9a-f]{16}$").search
 _DEAD_LETTERING = ("x-death", "x-first-death-*", "x-last-death-*")
 _ROUTING = ("cc", "bcc", "x-delay", "x-received-from", "x-shovelled*", "x-stream-offset")
 INCIDENTAL_HEADERS: Final = (*_DEAD_LETTERING, *_ROUTING, ROUTING_KEY)
@@ -24,6 +27,8 @@ def origin_of(message: "DeliveredMessage", url: str, consumed_queue: str) -> dic
     exchange, keys = message.exchange, [headers.get(ROUTING_KEY), message.routing_key]
     for death in deaths if isinstance(deaths := headers.get("x-death"), list) else ():
         match death:
+            case {"queue": str(left)} if _IS_STANDBY(left):
+                pass
             case {"queue": left, "reason": reason, "exchange": source, "routing-keys": [key, *_]}:
                 if left == headers.get("x-first-death-queue"):
                     exchange, keys = source, [key, *keys]

@@ -93,7 +93,7 @@ class _Source(QueueSource[DeliveredMessage]):
                 await self._subscription.touch()
         while self._buffer:  # These go back with the channel.
             await self._copies.before_return(self._buffer.popleft())
-        await self._copies.made()
+        await self._copies.finish()
 
     async def receive(self, limit: int) -> Sequence[DeliveredMessage]:
         buffer = self._buffer
@@ -181,15 +181,26 @@ class _Source(QueueSource[DeliveredMessage]):
         self._postponed.pop(tag, None)
         self._subscription.settled(tag)
         self._settlements.add(tag, done)
+        if done:
+            self._copies.not_needed(tag)
         if self._at_risk:
             self._set_at_risk(self._at_risk - {tag})
 
     async def _on_message(self, message: DeliveredMessage) -> None:
         self._settlements.expect(_tag(message))
-        if message.redelivered and self._copies.is_last(message, self._count(message)):
-            # Before it runs, because a crash or a shutdown would end this delivery as surely as a failure.
-            await self._back_up(message)
+        if message.redelivered:
+            await self._protect(message)
         self._offer(message)
+
+    async def _protect(self, message: DeliveredMessage) -> None:
+        """Before it runs, because a crash or a shutdown would end this delivery as surely as a failure."""
+        if self._copies.is_last(message, self._count(message)):
+            await self._back_up(message)
+        elif self._copies.may_be_last(message):
+            await self._copies.stand_by(message)
+        else:
+            return
+        await self._copies.made()  # Its crash would end the deliveries that came with it too.
 
     def _offer(self, message: DeliveredMessage) -> None:
         self._buffer.append(message)

@@ -299,3 +299,43 @@ async def test_healthy_messages_are_reached_behind_many_that_always_raise(limite
     async with consuming(queue, act, {"benzene:logging:level": "critical"}) as run:
         await wait_until_async(lambda: len(run.done) == 20)
     assert await queue.unsettled() == 1300
+
+
+async def held_anywhere(rabbitmq, queue):
+    listed = await asyncio.to_thread(rabbitmq.ctl, "list_queues", "name")
+    return f"{queue.name}.backup." in listed
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+async def test_a_lower_limit_loses_nothing_when_each_delivery_ends_in_a_crash(rabbitmq, limit):
+    queue = await Queue(rabbitmq.url, "quorum").create(delivery_limit=limit)
+    await queue.publish(jobs(*range(10)), message_id="m")
+    for _ in range(limit + 1):
+        # To the broker, a crash is all of a worker's connections ending at once.
+        async with Proxy(queue.url) as proxy:
+
+            async def crash(body, proxy=proxy):
+                proxy.mute = True
+                proxy.cut()
+                await asyncio.Future()
+
+            async with consuming(queue, crash, {"benzene:host:grace_period": 0}, url=proxy.url) as run:
+                await wait_until_async(lambda: run.seen)
+    backup = beside(queue, "backup")
+    assert await queue.unsettled() == 0
+    async with consuming(backup, backup=False) as run:
+        await wait_until_async(lambda: set(map(int, run.done)) == set(range(10)))
+    assert run.seen[0].message_id == "m"
+    origin = run.seen[0].invoker.mounts[0].origin_of(run.seen[0])
+    assert (origin["subscription"], origin["key"], origin["exchange"]) == (f"/{queue.name}", None, None)
+
+
+async def test_a_redelivery_that_succeeds_leaves_no_copy(rabbitmq):
+    async def act(body):
+        return [each.body for each in run.seen].count(body) == 2
+
+    queue = await Queue(rabbitmq.url, "quorum").create(delivery_limit=1)
+    await queue.publish(jobs(*range(20)))
+    async with consuming(queue, act, **QUICK) as run:
+        await wait_until_async(lambda: len(run.done) == 20)
+    assert (await beside(queue, "backup").ready(), await held_anywhere(rabbitmq, queue)) == (0, False)
