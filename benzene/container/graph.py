@@ -103,7 +103,7 @@ class Graph:
             if node := self._find(Need(key)):
                 self._link(node)
                 found.append(node)
-            elif key not in self._entries:
+            else:
                 self.problems.append(self._missing(key, "was asked for"))
         return found
 
@@ -142,7 +142,9 @@ class Graph:
         node.problems.append(problem)
 
     def _dependencies(self, node: Node, path: Iterable[Node]) -> Iterator[Node]:
-        if not node.linked:
+        if node.linked:
+            self.problems += node.problems  # Only one that was made faulty has any yet.
+        else:
             node.linked, before = True, len(self.problems)
             with self.problems.gather():
                 if node.foreign:
@@ -205,6 +207,7 @@ class Graph:
             return self._derive(need)
         if key in self.nodes and (need.consumer is None or key not in self._unregistered):
             return self.nodes[key]
+        node: Node | None
         if entries := self._entries.get(key):
             node = self._follow(key, entries[-1])
         else:
@@ -217,18 +220,18 @@ class Graph:
             self.nodes[key] = node
         return node
 
-    def _follow(self, key: Any, entry: Node | Alias) -> Node | None:
+    def _follow(self, key: Any, entry: Node | Alias) -> Node:
         seen = [key]
         while isinstance(entry, Alias):
-            if entry.target in seen:
-                self.problems.append(f"These aliases form a cycle: {' -> '.join(map(name_of, seen))}.")
-                return None
-            seen.append(entry.target)
-            if entry.target not in self._entries:
-                if (node := self._find(Need(entry.target))) is None:
-                    self.problems.append(self._missing(entry.target, f"is the target of {name_of(key)}"))
-                return node
-            entry = self._entries[entry.target][-1]
+            if (target := entry.target) in seen:
+                cycle = sorted(map(name_of, seen[seen.index(target) :]))
+                return Node.faulty(key, f"These aliases form a cycle: {', '.join(cycle)}.")
+            if target not in self._entries:
+                return self._find(Need(target)) or Node.faulty(
+                    key, self._missing(target, f"is the target of {name_of(seen[-1])}")
+                )
+            seen.append(target)
+            entry = self._entries[target][-1]
         return entry
 
     def _derive(self, need: Need) -> Node | None:
@@ -246,7 +249,7 @@ class Graph:
         # An empty list of strings, say, is a registration that was forgotten, not a service with no plug-ins.
         if origin in _COLLECTIONS and arguments and (arguments[0] in self._entries or _may_be_empty(key)):
             every = (self._follow(arguments[0], entry) for entry in self._entries.get(arguments[0], ()))
-            return Node.view(key, Lifetime.TRANSIENT, _listed, *filter(None, every))
+            return Node.view(key, Lifetime.TRANSIENT, _listed, *every)
         return None
 
     def _missing(self, key: Any, reason: str) -> str:

@@ -102,6 +102,13 @@ class Node:
         node.leading = leading
         return node
 
+    @classmethod
+    def faulty(cls, key: Any, problem: str) -> "Node":
+        """A node that cannot be built. It spares each of its consumers a problem of its own."""
+        node = cls(key, Lifetime.SINGLETON, providers.Object(None))
+        node.problems, node.linked = Problems([problem]), True
+        return node
+
     def become(self, value: Any) -> None:
         """Stand for an object from now on, whatever it was registered as."""
         self.value, self.lifetime, self.scoped, self.given = value, Lifetime.SINGLETON, False, True

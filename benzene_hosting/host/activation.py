@@ -118,7 +118,7 @@ class Parts:
                 self._activate(part)
             except StartupError as error:
                 self.problems += error.problems
-                self.gaps.note_failed(part)
+                self.gaps.in_parts = True
         active: P | None = self._copies[part]
         return active
 
@@ -149,7 +149,7 @@ class Parts:
                 part.configure(self.app)
             self.in_use.append(part)
         if part not in self.in_use:
-            self.gaps.note_failed(part)
+            self.gaps.in_parts = True
 
     def choose(self, parts: Sequence[P], owner: str, role: str) -> P:
         """The one among several alternatives that the settings enable."""

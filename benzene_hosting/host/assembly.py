@@ -104,7 +104,6 @@ def _build_container(
     parts: Parts,
 ) -> Container:
     problems = parts.problems
-    parts.gaps.break_alias_cycles()
     roots = [each.key for each in (*scoped, *singletons)]
     container = Container(
         services,

@@ -34,10 +34,6 @@ async def place(request: None, orders: Orders) -> Result[None]:
     return Result.ok()
 
 
-async def look_up(request: None, directory: Directory) -> Result[None]:
-    return Result.ok()
-
-
 async def opaque(request: Orders) -> Result[None]:
     return Result.ok()
 
@@ -156,7 +152,6 @@ class Tenancy(Feature):
     def configure(self, app):
         if self.fails_in == "configure":
             refuse()
-        app.services.add_singleton(Directory)
         app.services.add_instance(StartupCheck, StartupCheck(lambda host: self.bound))
 
     def bind(self, host):
@@ -164,7 +159,7 @@ class Tenancy(Feature):
             refuse()
         self.bound = True
 
-    async def handle(self, context, next, directory: Directory): ...
+    async def handle(self, context, next): ...
 
 
 @pytest.mark.parametrize(
@@ -173,7 +168,7 @@ class Tenancy(Feature):
 )
 def test_a_part_that_fails_hides_no_other_problem_and_adds_none(setting, value, problem):
     def configure(app):
-        with_mistakes(app.use(Tenancy()).add_handler(place, "place").add_handler(look_up, "look-up"))
+        with_mistakes(app.use(Tenancy()).add_handler(place, "place"))
 
     config = {f"benzene:tenancy:{setting}": value}
     assert_reports(startup(configure), *MISTAKES, problem, "Orders is needed", config=config)
@@ -186,6 +181,13 @@ def test_a_built_in_part_that_fails_is_not_taken_to_register_the_applications_cl
 
     app = startup(lambda app: app.mount(Http()).add_handler(work, "work"))
     assert_reports(app, "http:port", "Context is needed", config={"benzene:http:port": "x"})
+
+
+def test_a_built_in_part_that_fails_is_not_also_blamed_for_the_services_that_it_adds():
+    async def work(request: None, store: IdempotencyStore) -> None: ...
+
+    app = startup(lambda app: app.use(Idempotency(store=MemoryIdempotencyStore())).add_handler(work, "work"))
+    assert_reports(app, "idempotency:keep", config={"benzene:idempotency:keep": "x"})
 
 
 def crash():
