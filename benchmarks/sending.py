@@ -1,4 +1,7 @@
-"""A typed send over HTTP, beside the bare clients doing the same work. The peer is another process."""
+"""A typed send over HTTP, beside the bare clients doing the same work. The peer is another process.
+
+Each client sends the same headers, keeps no cookie, has a time limit, checks the status, and has pydantic for JSON.
+"""
 
 import asyncio
 import json
@@ -8,6 +11,7 @@ import socket
 import aiohttp
 import httpx
 import uvloop
+from pydantic_core import from_json, to_json
 
 from benchmarks.domain import PeerOrder, PeerReceipt, order_json
 from benchmarks.harness import best_times, report
@@ -18,6 +22,7 @@ from benzene_hosting.http import EnvelopeSender, HttpSender
 from benzene_hosting.sending import CircuitBreaker, InProcessSender, SendRetry
 
 JSON = {"content-type": "application/json"}
+ROUTED = JSON | {"topic": "routed"}
 RECEIPT = '{"customerId":"c-1","total":9.5}'
 ENVELOPE = json.dumps({"statusCode": "created", "isSuccessful": True, "headers": JSON, "body": RECEIPT})
 AT_ONCE = 20
@@ -51,19 +56,20 @@ async def compare(url, sender, session, client, lines, calls):
     ours = Order.model_validate(theirs.model_dump(by_alias=False))
 
     async def bare_aiohttp():
-        async with session.post(
-            f"{url}/orders", data=theirs.model_dump_json().encode(), headers=JSON
-        ) as reply:
+        body = theirs.model_dump_json().encode()
+        async with session.post(f"{url}/orders", data=body, headers=ROUTED) as reply:
             return PeerReceipt.model_validate_json(await reply.read())
 
     async def bare_httpx():
-        reply = await client.post(f"{url}/orders", content=theirs.model_dump_json(), headers=JSON)
-        return PeerReceipt.model_validate_json(reply.content)
+        reply = await client.post(f"{url}/orders", content=theirs.model_dump_json(), headers=ROUTED)
+        return PeerReceipt.model_validate_json(reply.raise_for_status().content)
 
     async def bare_envelope():
-        envelope = {"topic": "order:create", "headers": {}, "body": theirs.model_dump_json()}
-        async with session.post(f"{url}/benzene/invoke", json=envelope) as reply:
-            return PeerReceipt.model_validate_json((await reply.json())["body"])
+        body = to_json({"topic": "enveloped", "headers": {}, "body": theirs.model_dump_json()})
+        async with session.post(f"{url}/benzene/invoke", data=body, headers=JSON) as reply:
+            envelope = from_json(await reply.read())
+            assert envelope["isSuccessful"]
+            return PeerReceipt.model_validate_json(envelope["body"])
 
     def sending(topic):
         async def send():
@@ -73,7 +79,7 @@ async def compare(url, sender, session, client, lines, calls):
         return send
 
     size = f"{lines} lines, {len(text):,} bytes"
-    targets = {"aiohttp": 0.85}
+    targets = {"aiohttp": 0.9}
     cases = {
         "benzene": sending("routed"),
         "aiohttp": bare_aiohttp,
@@ -104,7 +110,7 @@ async def main(url):
 
     async with (
         HostBuilder(BenchStartup).with_app(routes).build() as host,
-        aiohttp.ClientSession() as session,
+        aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), raise_for_status=True) as session,
         httpx.AsyncClient(trust_env=False, timeout=30) as client,
     ):
         for lines, calls in ((3, 160), (1000, 40)):

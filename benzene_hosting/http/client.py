@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Awaitable, Mapping
 from dataclasses import field
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -197,6 +197,7 @@ def _respelt(target: str, location: str) -> str | None:
     return escape(moved) + mark + query if moved.startswith("/") and ours == theirs else None
 
 
+@lru_cache(256)
 def _is_sent(name: str) -> bool:
     if name not in _OF_THE_CONNECTION and not is_header_name(name):
         raise SendRefused(Result.bad_request(f"HTTP does not allow the header {name[:100]!r}."))
