@@ -19,12 +19,13 @@ from benzene_hosting.rabbitmq import RabbitMqConsumer, RabbitMqSender
 from tests.servers.programs import RabbitMq
 
 QUEUE = "orders"
-#: Benzene's default. It runs half as many at once, and its rivals run them all.
+#: Every consumer runs as many at once.
 PREFETCH = 200
 
 
 def benzene_consumer(url, meter, wait):
-    return brokers.benzene_consumer(RabbitMqConsumer(url=url, queue=QUEUE, prefetch=PREFETCH), meter, wait)
+    mount = RabbitMqConsumer(url=url, queue=QUEUE, prefetch=PREFETCH, concurrency=PREFETCH)
+    return brokers.benzene_consumer(mount, meter, wait)
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """Opens and closes connections.
 
-Only this module uses what aio-pika and aiormq do not document: a connection's `kwargs` and `write_queue`, the
-built-in transport factories and the records that they log.
+Only this module and `write_queue` use what aio-pika and aiormq do not document: a connection's `kwargs` and
+`write_queue`, the built-in transport factories and the records that they log.
 """
 
 import asyncio
@@ -11,15 +11,18 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, cast
 
 import aio_pika
-from aiormq import Channel
+from aiormq import Channel, Connection
 from aiormq.abc import ChannelFrame, DeliveredMessage
 from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from yarl import URL
 
 from benzene_hosting.rabbitmq.undecodable import forgiving
+from benzene_hosting.rabbitmq.write_queue import WriteQueue
 
 _CONNECTING_TIME = 30
 CLOSING_TIME = 3
+#: With the library's ten, a turn of the loop would take three messages, and acknowledge them on their own.
+_FRAMES_READ_AHEAD = 1000
 
 
 def _quotes_no_message(record: logging.LogRecord) -> bool:
@@ -48,21 +51,25 @@ class _Socket(TransportFactory):
 
 @asynccontextmanager
 async def open_channel(url: str, *, confirms: bool) -> AsyncIterator[Channel]:
-    """A connection of its own, with one channel. That is aio-pika's underlying one, which can skip waits."""
-    connection = aio_pika.Connection(URL(url))
-    socket = connection.kwargs["transport_factory"] = _Socket()
-    outer = None
+    """A connection of its own, with one channel. Both are aiormq's, which can skip waits that aio-pika's cannot."""
+    address, socket, channel = URL(url), _Socket(), None
+    options = aio_pika.Connection(address).kwargs  # Those that the URL gives for opening the socket.
+    connection = Connection(address, transport_factory=socket, **options)
+    unsent = connection.write_queue = WriteQueue()
     try:
         async with asyncio.timeout(_CONNECTING_TIME):
             with forgiving():
                 await connection.connect()
-            outer = await connection.channel(publisher_confirms=confirms, on_return_raises=confirms)
-            channel = cast(Channel, await outer.get_underlay_channel())
-        on_closing(channel, lambda _: _discard(channel.connection.write_queue))
+            await connection.ready()
+            opening = connection.channel(
+                publisher_confirms=confirms, on_return_raises=confirms, frame_buffer_size=_FRAMES_READ_AHEAD
+            )
+            channel = cast(Channel, await opening)
+        on_closing(channel, lambda _: unsent.discard())
         yield channel
     finally:
         # The broker answers a channel's closing only after everything that was sent on it.
-        closing = asyncio.create_task(_close(outer, connection))
+        closing = asyncio.create_task(_close(channel, connection))
         try:
             await asyncio.wait([closing], timeout=CLOSING_TIME)
         finally:
@@ -102,13 +109,7 @@ def on_closing(channel: Channel, callback: Callable[[Exception], None]) -> None:
     channel.closing.add_done_callback(closed)
 
 
-def _discard(unsent: asyncio.Queue[Any]) -> None:
-    """Whoever is waiting for room in a lost connection's queue would otherwise wait for ever."""
-    while not unsent.empty():
-        unsent.get_nowait()
-
-
 async def _close(*resources: Any) -> None:
     for resource in filter(None, resources):
         with suppress(Exception):
-            await resource.close()
+            await resource.close(None)  # By default, whatever still waits would be cancelled.

@@ -14,6 +14,7 @@ from benzene import Result, SendContext
 from benzene.outbound import Undelivered
 from benzene_hosting.rabbitmq.connection import ConfirmingChannel
 from benzene_hosting.rabbitmq.settings import SenderSettings
+from benzene_hosting.rabbitmq.write_queue import FULL_BYTES
 
 _ACCEPTED: Result[Any] = Result.accepted()
 _REFUSED: Result[Any] = Result.service_unavailable("RabbitMQ refused the message. Its queue may be full.")
@@ -23,8 +24,6 @@ _TOO_LARGE: Result[Any] = Result.bad_request("The message is larger than RabbitM
 _PERSISTENT = 2
 #: How long closing waits for confirmations.
 _FLUSH_TIME = 5
-#: How many bytes are written between waits for the socket.
-_BURST = 1 << 16
 #: The most that a frame of properties needs besides its headers.
 _OTHER_PROPERTIES = 540
 
@@ -35,6 +34,7 @@ class Publisher:
         self._channel = ConfirmingChannel(sender.url)
         self._opening: asyncio.Task[Channel] | None = None
         self._stopped = False
+        #: How many bytes have been written since the last confirmation or the last wait for the socket.
         self._written = 0
         #: The library knows a returned message by its id alone, so sends that share one take turns.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -53,7 +53,7 @@ class Publisher:
         except ValueError as error:
             return Result.bad_request(str(error))
         # Waiting every time is slow. Never waiting would pile up timed-out sends while the broker reads nothing.
-        if wait := self._written > _BURST:
+        if wait := self._written > FULL_BYTES:
             self._written = 0
         table: dict[str, Any] = headers
         try:
@@ -81,6 +81,7 @@ class Publisher:
                 return _TOO_LARGE
             send.outcome_unknown = not isinstance(error, ChannelInvalidStateError)  # That one was never sent.
             raise Undelivered(f"The channel closed before the confirmation: {error!r}") from None
+        self._written = 0
         return _ACCEPTED
 
     async def close(self) -> None:

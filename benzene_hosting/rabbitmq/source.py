@@ -116,10 +116,11 @@ class _Source(QueueSource[DeliveredMessage]):
             metadata.pop(EXCHANGE, None)
             metadata.pop(USER_ID, None)
         context = mount.context(metadata, message.body, message, str(routing_key))
+        names = mount.host.names  # They are in lower case already.
         if properties.content_type:
-            context.headers.setdefault(mount.host.names.content_type, properties.content_type)
+            dict.setdefault(context.headers, names.content_type, properties.content_type)
         if properties.correlation_id:
-            context.headers.setdefault(mount.host.names.correlation_id, properties.correlation_id)
+            dict.setdefault(context.headers, names.correlation_id, properties.correlation_id)
         context.message_id = properties.message_id
         context.delivery_count = self._count(message)
         return context

@@ -56,6 +56,17 @@ async def test_each_of_many_concurrent_sends_gets_its_own_outcome(queue, message
     assert (await queue.ready(), proxy.connections) == (200, 1)
 
 
+async def test_concurrent_sends_of_any_size_arrive_whole_and_in_order(queue):
+    bodies = [b"%d," % number * (50_000 if number % 40 == 39 else 1) for number in range(200)]
+    async with sending(queue.url) as send:
+        assert (await send(queue.name, b"first")).is_successful
+        results = await asyncio.gather(*(send(queue.name, body) for body in bodies))
+    assert all(result.is_successful for result in results)
+    async with queue.channel() as channel:
+        source = await channel.get_queue(queue.name)
+        assert [(await source.get(no_ack=True)).body for _ in range(201)] == [b"first", *bodies]
+
+
 async def test_a_full_queue_refuses(rabbitmq):
     queue = await Queue(rabbitmq.url).create(max_length=1, overflow="reject-publish")
     async with sending(queue.url) as send:
