@@ -68,7 +68,8 @@ class MessageRouter:
                 await asyncio.sleep(0)  # A task that the handler has made may be about to send.
                 await invoker.settle_sends(context, context.sends, earlier_sends)
         except PayloadError as error:
-            context.error, context.result = error, error.result
+            # Its traceback leads back to the context, a cycle that would leave the request to the collector.
+            context.error, context.result = error.with_traceback(None), error.result
         except Exception as error:
             invoker.record_exception(context, error)
 

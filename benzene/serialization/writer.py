@@ -125,13 +125,14 @@ class Writers:
             return None
 
     def _untyped(self, value: Any) -> Any:
-        if type(value) in PLAIN:
+        # The exact classes are asked for first, since an abstract one costs ten times as much to test.
+        if (kind := type(value)) in PLAIN:
             return value
-        if isinstance(value, Mapping):
+        if kind is dict or (kind is not list and isinstance(value, Mapping)):
             return {key: v if type(v) in PLAIN else self._untyped(v) for key, v in value.items()}
-        if isinstance(value, AS_THEY_ARE):
+        if kind is not list and isinstance(value, AS_THEY_ARE):
             return value
-        if isinstance(value, list | tuple) or is_listed(value):
+        if kind is list or isinstance(value, list | tuple) or is_listed(value):
             return [item if type(item) in PLAIN else self._untyped(item) for item in value]
         if isinstance(value, Iterator):
             return self._untyped(self.iterators.items_of(value))
