@@ -4,7 +4,6 @@ import codecs
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from types import MappingProxyType, NoneType
 from typing import Any
 
@@ -13,6 +12,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from benzene.errors import PayloadError
 from benzene.headers import HeaderNames, Headers
 from benzene.ids import IdGenerator
+from benzene.lazy import lazy
 from benzene.outbound.routes import OutboundRoute
 from benzene.results import FAILURE_TITLES, SUCCESS_STATUSES, Result, Status
 from benzene.scope import Scope
@@ -79,12 +79,12 @@ class SendContext:
         self.serializer = serializer
         self.names = names
 
-    @cached_property
+    @lazy
     def message_id(self) -> str:
         """The same on every attempt."""
         return self.ids.new_id()
 
-    @cached_property
+    @lazy
     def body(self) -> bytes | None:
         """The serialized message, which middleware may replace. `None` and bytes are sent as they are."""
         message, declared = self.message, self.message_type
