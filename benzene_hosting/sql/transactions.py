@@ -218,11 +218,26 @@ def _is_aborted(connection: Connection, transaction: Transaction) -> bool:
         return False
     if connection.dialect.driver.startswith("psycopg"):
         return bool(_driver(connection).info.transaction_status == IN_ERROR)
+    if connection.dialect.driver == "asyncpg" and _asyncpg_answers(connection):
+        return False
     try:
         connection.exec_driver_sql("SELECT 1")
     except DBAPIError:
         return True
     return False
+
+
+def _asyncpg_answers(connection: Connection) -> bool:
+    """Ask the driver itself, at half the cost. After a failure SQLAlchemy asks, and so learns its cause."""
+    adapter: Any = connection.connection.dbapi_connection
+    try:
+        adapter.run_async(lambda driver: driver.execute("SELECT 1"))
+    except Exception:
+        return False
+    except BaseException:
+        connection.invalidate()  # As SQLAlchemy does when a statement is cancelled.
+        raise
+    return True
 
 
 def _is_open(connection: Connection) -> bool:
