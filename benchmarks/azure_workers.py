@@ -8,9 +8,10 @@ import gc
 import json
 import sys
 import time
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 
 from azure.core import MatchConditions
+from azure.cosmos.aio import CosmosClient
 from azure.eventhub.aio import EventHubConsumerClient
 from azure.eventhub.extensions.checkpointstoreblobaio import BlobCheckpointStore
 from azure.servicebus.aio import ServiceBusClient
@@ -21,12 +22,15 @@ from benchmarks.workload import BenchStartup, Order
 from benzene_hosting import HostBuilder
 from benzene_hosting.azure import BlobCheckpoints, CosmosChangeFeed, EventHubConsumer, ServiceBusConsumer
 from tests.servers.azure import Cosmos, EventHubs, ServiceBus
+from tests.servers.distance import distant
 from tests.servers.programs import Azurite
 
 TOPIC = {"topic": "order:create"}
 ROUNDS = 3
 #: Messages behind the timed ones, so that neither rival waits for a last batch to fill.
-SPARE = 200
+SPARE = 300
+#: The round trip to a distant service, in seconds.
+LATENCY = 0.05
 _total = Pricing.total
 
 
@@ -64,8 +68,8 @@ async def running(loop):
 def service_bus(servers):
     bus = servers.enter_context(ServiceBus())
 
-    async def by_hand(queue):
-        client = ServiceBusClient.from_connection_string(bus.connection_string)
+    async def by_hand(address, queue):
+        client = ServiceBusClient.from_connection_string(address)
         async with client, client.get_queue_receiver(queue) as receiver:
             while True:
                 messages = await receiver.receive_messages(100, 5)
@@ -73,12 +77,12 @@ def service_bus(servers):
                     price_by_hand(PeerOrder.model_validate_json(b"".join(message.body)))
                 await asyncio.gather(*map(receiver.complete_message, messages))
 
-    def prepare(body, count, ours):
-        queue = bus.create_queue()
+    async def prepare(body, count, ours, reach):
+        address, queue = await reach(bus), bus.create_queue()
         bus.send(queue, *[body] * count, properties=TOPIC)
         if ours:
-            return hosted(ServiceBusConsumer(connection_string=bus.connection_string, queue=queue))
-        return running(by_hand(queue))
+            return hosted(ServiceBusConsumer(connection_string=address, queue=queue))
+        return running(by_hand(address, queue))
 
     return prepare
 
@@ -86,7 +90,7 @@ def service_bus(servers):
 def event_hubs(servers):
     hubs, storage = servers.enter_context(EventHubs()), servers.enter_context(Azurite())
 
-    async def by_hand(hub, container):
+    async def by_hand(address, hub, account, container):
         written = {}
 
         async def on_events(partition, events):
@@ -96,27 +100,28 @@ def event_hubs(servers):
                 await partition.update_checkpoint(events[-1])
                 written[partition.partition_id] = time.monotonic()
 
-        store = BlobCheckpointStore.from_connection_string(storage.connection_string, container)
+        store = BlobCheckpointStore.from_connection_string(account, container)
         client = EventHubConsumerClient.from_connection_string(
-            hubs.connection_string, "$Default", eventhub_name=hub, checkpoint_store=store
+            address, "$Default", eventhub_name=hub, checkpoint_store=store
         )
         async with store, client:
             await client.receive_batch(on_events, starting_position="-1")
 
-    def prepare(body, count, ours):
+    async def prepare(body, count, ours, reach):
+        address, account = await reach(hubs), await reach(storage)
         hub, container = hubs.create_hub(partitions=2), storage.create_container()
         hubs.send(hub, *[body] * count, properties=TOPIC)
         if ours:
-            blobs = BlobCheckpoints(connection_string=storage.connection_string, container=container)
+            blobs = BlobCheckpoints(connection_string=account, container=container)
             return hosted(
                 EventHubConsumer(
-                    connection_string=hubs.connection_string,
+                    connection_string=address,
                     event_hub=hub,
                     consumer_group="$Default",
                     checkpoints=blobs,
                 )
             )
-        return running(by_hand(hub, container))
+        return running(by_hand(address, hub, account, container))
 
     return prepare
 
@@ -127,13 +132,17 @@ class StoredOrder(Order):
 
 def cosmos(servers):
     account = servers.enter_context(Cosmos())
+    options = {"enable_endpoint_discovery": False}  # Or the SDK would find the way round the added latency.
 
     async def price_all(batch: list[StoredOrder], pricing: Pricing) -> None:
         for order in batch:
             pricing.total(order)
 
-    async def by_hand(name):
-        async with account.client() as feed_client, account.client() as lease_client:
+    async def by_hand(address, name):
+        async with (
+            CosmosClient.from_connection_string(address, **options) as feed_client,
+            CosmosClient.from_connection_string(address, **options) as lease_client,
+        ):
             leases = lease_client.get_database_client(name).get_container_client("leases")
             source = feed_client.get_database_client(name).get_container_client("orders")
             lease = await leases.create_item({"id": "lease"})
@@ -145,35 +154,46 @@ def cosmos(servers):
                 unchanged = {"etag": lease["_etag"], "match_condition": MatchConditions.IfNotModified}
                 lease = await leases.replace_item("lease", lease, **unchanged)
 
-    def prepare(body, count, ours):
-        database, order = account.create_database(), json.loads(body)
+    async def prepare(body, count, ours, reach):
+        address, database, order = await reach(account), account.create_database(), json.loads(body)
         for container in ("orders", "leases"):
             account.create_container(database, container)
         account.upsert(database, "orders", *({"id": str(number), **order} for number in range(count)))
         if ours:
             where = {
-                "connection_string": account.connection_string,
+                "connection_string": address,
+                "client_options": options,
                 "database": database,
                 "container": "orders",
             }
             return hosted(CosmosChangeFeed(handler=price_all, processor="bench", **where))
-        return running(by_hand(database))
+        return running(by_hand(address, database))
 
     return prepare
 
 
-async def compare(name, prepare, lines, count):
+async def drain(prepare, lines, count, latency, ours):
+    async def reach(server):
+        port = await stack.enter_async_context(distant(server.port, latency)) if latency else server.port
+        return server.connection_string.replace(f":{server.port}", f":{port}")
+
+    meter = Meter(count)
+    async with AsyncExitStack() as stack, await prepare(order_json(lines), count + SPARE, ours, reach):
+        await meter.finished.wait()
+    return meter
+
+
+async def compare(name, prepare, lines, count, latency=0):
     rates, costs = {}, {}
     for _ in range(ROUNDS):
         for rival in ("benzene", "hand-written loop"):
-            meter = Meter(count)
-            async with prepare(order_json(lines), count + SPARE, rival == "benzene"):
-                await meter.finished.wait()
+            meter = await drain(prepare, lines, count, latency, rival == "benzene")
             rates[rival] = max(rates.get(rival, 0), count / meter.wall)
             costs[rival] = min(costs.get(rival, float("inf")), meter.cpu / count * 1e6)
-    title = f"{name}, orders of {lines} lines"
-    report(title, rates, "a second", {"hand-written loop": 0.85}, higher_is_better=True)
-    report(f"{title}: CPU time for each", costs)
+    title = f"{name}, orders of {lines} lines" + f", {latency * 1000:.0f} ms away" * bool(latency)
+    report(title, rates, "a second", {"hand-written loop": 1 if latency else 0.9}, higher_is_better=True)
+    if not latency:  # The relay that adds it runs in this process.
+        report(f"{title}: CPU time for each", costs)
 
 
 async def main(chosen):
@@ -187,6 +207,7 @@ async def main(chosen):
                 prepare = start(servers)
                 await compare(name, prepare, 3, count)
                 await compare(name, prepare, 100, count // 3)
+                await compare(name, prepare, 3, count, LATENCY)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One connection to a hub. The SDK decides who owns a partition; what is checkpointed is decided here."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -22,6 +23,9 @@ from benzene_hosting.azure.event_hubs_settings import EventHubSettings
 from benzene_hosting.azure.event_hubs_store import EARLIEST, STORE_TIME, Checkpoints
 from benzene_hosting.oneway import Partition
 from benzene_hosting.oneway.record_ids import identify_event
+
+#: How often the SDK itself looks for events in an empty buffer, in seconds.
+_POLL = 0.05
 
 
 class _Reader:
@@ -212,9 +216,13 @@ class Session:
                     reader.last_sequence_number = number
                     reader.partition.backlog.append(event)
             reader.partition.submit(())
+            next_poll = time.monotonic() + _POLL
             try:
                 if not await reader.partition.idle():
                     await asyncio.sleep(0.5)  # It is closing, so more events would only pile up.
+                elif len(events) < self._mount.batch_size:
+                    # Or the SDK would call again for every few events, while it is still reading the rest.
+                    await asyncio.sleep(next_poll - time.monotonic())
             except asyncio.CancelledError:
                 # The partition is no longer ours, and the SDK says so only once its link has closed.
                 self._close(reader)

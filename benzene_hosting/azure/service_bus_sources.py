@@ -33,14 +33,16 @@ from benzene_hosting.oneway.consumer import wait_for
 
 Message = ServiceBusReceivedMessage
 Call = Callable[[ServiceBusReceiver], Awaitable[Any]]
-#: A call's error, if it had one.
-Outcome = asyncio.Future[Exception | None]
+#: Is given a call's error, or `None`.
+Report = Callable[[Exception | None], None]
 
 #: How often locks are looked at. The shortest lock that the service allows is 5 s.
 _LOCK_CHECK = 0.5
 #: How long a receive waits for a message, in seconds: at least, and when nothing else wants a turn.
 _SHORT_WAIT = 0.1
 _LONG_WAIT = 5
+#: How long the last completions may take, when the connection is to close.
+_LAST_ROUND = 4
 #: The service's limit on a dead letter's reason, and on its description.
 _MAX_REASON = 4096
 
@@ -55,8 +57,8 @@ class _Source(QueueSource[Message]):
 
     def decode(self, message: Message) -> Context:
         context = self._mount.context(message.application_properties, body_of(message), message)
-        if message.message_id is not None:  # AMQP also allows a number or a UUID.
-            context.message_id = str(message.message_id)
+        if (message_id := message.message_id) is not None:  # AMQP also allows a number or a UUID.
+            context.message_id = str(message_id)
         context.delivery_count = (message.delivery_count or 0) + 1  # AMQP counts the earlier deliveries.
         return context
 
@@ -84,9 +86,10 @@ class Messages(_Source):
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Self]:
         self._turn = asyncio.Lock()
-        self._waiting: list[tuple[Call, Outcome]] = []
+        self._waiting: list[tuple[Call, Report]] = []
         self._rounds: set[asyncio.Task[None]] = set()
         self._unsettled = 0
+        self._acknowledged = 0
         self._wanted = 1
         self._lock_duration = 0.0
         self._broken = False
@@ -97,11 +100,17 @@ class Messages(_Source):
             try:
                 yield self
             finally:
-                await cancel_all(self._rounds)
+                try:
+                    if self._rounds:  # Completions that nobody waits for.
+                        await asyncio.wait(self._rounds, timeout=_LAST_ROUND)
+                finally:
+                    await cancel_all(self._rounds)
 
     async def receive(self, limit: int) -> Sequence[Message]:
-        limit = min(limit, self._wanted)
+        before = self._acknowledged
         async with self._turn:
+            # Each message that was done during the wait for the turn has left room for another.
+            limit = min(limit + self._acknowledged - before, self._wanted)
             try:
                 messages = await self._receiver.receive_messages(limit, self._wait())
             except Exception:
@@ -126,6 +135,19 @@ class Messages(_Source):
             return _LONG_WAIT
         return min(max(2 * min(self._round_trips), _SHORT_WAIT), _LONG_WAIT)
 
+    async def acknowledge(self, message: Message, context: Context) -> None:
+        """Nothing depends on the broker's answer, so the message's place is free without a round trip."""
+        if not await self.divert(message, context):
+            self._acknowledged += 1
+            self._enlist(lambda receiver: receiver.complete_message(message), self._completed)
+
+    def _completed(self, error: Exception | None) -> None:
+        self._unsettled -= 1
+        if error:
+            log.warning(
+                "A message could not be settled, and will come again", mount=repr(self._mount), exc_info=error
+            )
+
     async def postpone(self, message: Message, seconds: float) -> bool:
         """An abandoned message comes again at once, ahead of the rest. One that is left comes when its lock ends."""
         self._unsettled -= 1
@@ -148,36 +170,42 @@ class Messages(_Source):
         finally:
             self._unsettled -= 1
 
-    def _call(self, call: Call) -> Outcome:
+    def _call(self, call: Call) -> asyncio.Future[Exception | None]:
+        done = asyncio.get_running_loop().create_future()
+        self._enlist(call, lambda error: None if done.cancelled() else done.set_result(error))
+        return done
+
+    def _enlist(self, call: Call, report: Report) -> None:
         """Join the next round. A round's calls go out together, and so cost one round trip."""
         if not self._waiting:
             self._rounds.add(task := asyncio.create_task(self._round()))
             task.add_done_callback(self._rounds.discard)
-        done = asyncio.get_running_loop().create_future()
-        self._waiting.append((call, done))
-        return done
+        self._waiting.append((call, report))
 
     async def _round(self) -> None:
         async with self._turn:
+            await asyncio.sleep(
+                0
+            )  # Messages that have just come, and never wait, are then in this round too.
             calls, self._waiting = self._waiting, []
             # The SDK reopens a broken link on its next call, and two calls must not do that at once.
             while calls and self._broken:
                 if (error := await self._attempt(*calls.pop())) and self._broken:
-                    for _, done in calls:
-                        _resolve(done, error)
+                    for _, report in calls:
+                        report(error)
                     return
             began = time.monotonic()
             if calls and not any(await asyncio.gather(*(self._attempt(*each) for each in calls))):
                 self._round_trips.append(time.monotonic() - began)
 
-    async def _attempt(self, call: Call, done: Outcome) -> Exception | None:
+    async def _attempt(self, call: Call, report: Report) -> Exception | None:
         error = None
         try:
             await call(self._receiver)
         except Exception as caught:
             error = caught
         self._broken = error is not None and not isinstance(error, MessageLockLostError)
-        _resolve(done, error)
+        report(error)
         return error
 
 
@@ -264,8 +292,3 @@ class Sessions(_Source):
 
 def _seconds_until(moment: datetime | None) -> float:
     return moment.timestamp() - time.time() if moment else 0
-
-
-def _resolve(done: Outcome, error: Exception | None) -> None:
-    if not done.cancelled():
-        done.set_result(error)

@@ -154,6 +154,35 @@ async def test_a_distant_brokers_messages_are_not_given_back_for_arriving_late(b
     assert sorted(recorder.done) == list(range(60))
 
 
+async def test_a_backlog_is_fetched_in_whole_batches_and_all_completed_by_the_stop(bus, monkeypatch):
+    queue, recorder, limits = bus.create_queue(), Recorder(), []
+    receive = ServiceBusReceiver.receive_messages
+    monkeypatch.setattr(
+        ServiceBusReceiver,
+        "receive_messages",
+        lambda receiver, limit, wait: limits.append(limit) or receive(receiver, limit, wait),
+    )
+    bus.send(queue, *jobs(range(150)), properties=TOPIC)
+    async with distant(bus.port, 0.2) as port:
+        far = bus.connection_string.replace(f":{bus.port}", f":{port}")
+        async with recorder.worker(ServiceBusConsumer(connection_string=far, queue=queue, concurrency=30)):
+            await wait_until_async(lambda: len(recorder.done) == 150)
+        assert bus.counts(queue).active == 0
+    assert (sorted(recorder.done), max(limits)) == (list(range(150)), 30)
+
+
+async def test_a_completion_that_fails_is_logged(bus, capfd):
+    queue, recorder = bus.create_queue(), Recorder()
+    recorder.waiting = {1}
+    bus.send(queue, *jobs([1]), properties=TOPIC)
+    async with recorder.worker(consumer(bus, queue, concurrency=1)):
+        await wait_until_async(lambda: recorder.started)
+        bus.expire_locks(queue)
+        recorder.waiting.clear()
+        await until_empty(bus, queue)
+    assert "could not be settled, and will come again" in capfd.readouterr().err
+
+
 async def test_an_outage_uses_no_deliveries(bus):
     queue, runs, done = bus.create_queue(max_delivery_count=1), [], set()
 
