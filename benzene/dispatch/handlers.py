@@ -41,7 +41,7 @@ class Endpoint(Protocol):
         """Equal for two endpoints that a caller could not tell apart. Raises `StartupError` if malformed."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class EndpointMark:
     """What an endpoint decorator attaches: it makes the record once the handler's topic is known."""
 

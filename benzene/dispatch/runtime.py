@@ -12,7 +12,7 @@ from benzene.headers import HeaderNames
 from benzene.ids import IdGenerator
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Runtime:
     """The container builds it once, so a replaced service costs nothing for each message."""
 

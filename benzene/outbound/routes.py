@@ -1,16 +1,14 @@
 """What a service declares that it sends, and the table of who carries each topic."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from benzene.dispatch.pipeline import Step
 from benzene.ids import IdGenerator
 from benzene.topics import Topic, topic_matcher
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     """Something the service puts on the wire: an event it defines, or a send to another's topic."""
 
     topic: Topic

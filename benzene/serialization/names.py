@@ -31,7 +31,7 @@ def fold(name: str) -> str:
     return (name[:1] + name[1:].replace("_", "").replace("-", "").replace(" ", "")).lower()
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Naming:
     """The names of one field."""
 

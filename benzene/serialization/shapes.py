@@ -22,7 +22,7 @@ from benzene.serialization.names import dumped_names, fold, name_fields
 from benzene.serialization.pydantic_internals import is_pydantics, is_secret, is_users_wrap
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Leaf:
     """A value that we do not look into. `node` says what it is; `outer` adds its rules and notes."""
 
@@ -44,7 +44,7 @@ class Leaf:
         return [(each.name, each.value) if isinstance(each, Enum) else (each, each) for each in members]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Items:
     """An array: one shape for each leading position, and `rest` for all further ones."""
 
@@ -53,7 +53,7 @@ class Items:
     rest: "Shape | None" = None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Entries:
     """An object whose keys are data."""
 
@@ -61,7 +61,7 @@ class Entries:
     values: "Shape"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Choice:
     """A union. `labels` are what pydantic calls the options in the location of an error."""
 
@@ -72,7 +72,7 @@ class Choice:
     recursive: bool = False  # it holds itself, and one object or array could be several of its options
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Field:
     name: str
     wire: str
@@ -86,7 +86,7 @@ class Field:
         return fold(self.name) != fold(self.wire)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Record:
     """An object with named fields. `ref` tells the instances of a generic class apart."""
 

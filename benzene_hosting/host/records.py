@@ -8,7 +8,7 @@ from benzene.outbound import OutboundRoute
 from benzene_hosting.parts import Sender, Stage
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Middleware:
     target: Any
     #: `None` leaves it to a feature's own stage, and else to the pipeline's.
@@ -16,7 +16,7 @@ class Middleware:
     outbound: bool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class RouteDeclaration:
     route: OutboundRoute
     senders: Sequence[Sender]
