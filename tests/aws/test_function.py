@@ -107,6 +107,38 @@ print(reply["statusCode"], {"boto3", "botocore", "fastapi", "starlette"} & set(s
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "200 set()"
 
 
+@pytest.mark.parametrize("source", ["ApiGateway", "Sqs"])
+def test_a_cold_start_imports_only_what_its_function_uses(source):
+    unused = """
+        aiohttp anyio boto3 botocore click dependency_injector.containers fastapi google granian json5 msgspec
+        opentelemetry rfc8785 rich sqlalchemy sqlite3 starlette structlog uvicorn
+        benzene.contract benzene_hosting.auth benzene_hosting.cli benzene_hosting.oneway.consumer
+    """
+    if source == "Sqs":
+        event = events.records_event(events.sqs_record("job", {"number": 1}))
+        route, unused = "", f"{unused} benzene_hosting.http"
+    else:
+        event = events.http_event("POST", "/jobs", {"number": 1})
+        route = 'from benzene_hosting.http import http_endpoint; http_endpoint("POST", "/jobs")(run)'
+    script = f"""
+import sys
+from pydantic import BaseModel
+from benzene_hosting import Startup, aws
+class Job(BaseModel):
+    number: int
+async def run(job: Job) -> None:
+    print(job)
+{route}
+class App(Startup):
+    def configure(self, app, config):
+        app.add_handler(run, topic="job").mount(aws.AwsLambda(aws.{source}()))
+aws.lambda_handler(App)({event!r}, None)
+print(*sys.modules)
+"""
+    ran, *modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert (ran, {*unused.split()} & {*modules}) == ("number=1", set())
+
+
 def test_every_sample_of_aws_reaches_its_source(watched):
     handler, seen = watched(*(getattr(aws, name)() for name in SOURCES))
     prefixes = {"dynamodb": "dynamodb-streams", "kafka": "kafka", "kinesis": "kinesis", "s3": "s3"}
