@@ -1,4 +1,9 @@
-"""Lambda events, warm and cold. Each framework has a process of its own, and CPU time is compared."""
+"""Lambda events, warm and cold. Each framework has a process of its own, and CPU time is compared.
+
+A library that is merely installed can slow a cold start, as rich does structlog's import. To time those in an
+environment that holds only what the function needs, name its interpreter in `BENZENE_LAMBDA_PYTHON` or
+`POWERTOOLS_LAMBDA_PYTHON`.
+"""
 
 import importlib.util
 import json
@@ -55,14 +60,14 @@ def contenders():
     return names + ["upstream"] * bool(UPSTREAM)
 
 
-def launch(name, folder):
+def launch(name, folder, *arguments, python=sys.executable, stderr=None):
     # Deployed functions have their bytecode. Powertools keeps its event loop only if it sees Lambda's variable.
     env = {**os.environ, "PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "LAMBDA_TASK_ROOT": str(folder)}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
-    python, cwd = (UPSTREAM, folder) if name == "upstream" else (sys.executable, None)
-    command = [python, "-m", "benchmarks.lambda_peers", name]
+    python, cwd = (UPSTREAM, folder) if name == "upstream" else (python, None)
+    command = [python, "-m", "benchmarks.lambda_peers", name, *arguments]
     return subprocess.Popen(
-        command, cwd=cwd, env=env, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        command, cwd=cwd, env=env, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr
     )
 
 
@@ -78,7 +83,7 @@ def warm(names, folder):
         ("HTTP event, 3 lines", request(3), 1000, http, {"powertools": 2}),
         ("HTTP event, 1,000 lines", request(1000), 20, http, {}),
         ("SQS batch of 1", messages(1), 500, queue, {}),
-        ("SQS batch of 10", messages(10), 200, queue, {"powertools_async": 1, "upstream": 3}),
+        ("SQS batch of 10", messages(10), 200, queue, {"powertools_async": 1.5, "upstream": 3}),
         ("SQS batch of 10,000", messages(10_000), 1, queue, {}),
         ("DynamoDB batch of 100, 3 lines", changes(100, 3), 10, ("powertools",), {}),
         ("DynamoDB batch of 1, 1,000 lines", changes(1, 1000), 10, ("powertools",), {}),
@@ -91,6 +96,26 @@ def warm(names, folder):
                 for name in best:
                     best[name] = min(best[name], ask(processes[name], calls, event)[0])
             report(title, best, targets=targets)
+
+
+def waiting(folder):
+    with launch("benzene_waiting", folder) as ours, launch("powertools_waiting", folder) as theirs:
+        rounds = [[ask(process, 100, messages(10))[0] for process in (ours, theirs)] for _ in range(ROUNDS)]
+    best = dict(zip(("benzene", "powertools_async"), map(min, zip(*rounds, strict=True)), strict=True))
+    report("SQS batch of 10, each of which waits once", best)
+
+
+def cold_with_one_trigger(folder):
+    for trigger, event in (("http", request(3)), ("sqs", messages(1))):
+        best = dict.fromkeys(("benzene", "powertools"), float("inf"))
+        for _ in range(ROUNDS):
+            for name in best:
+                python = os.environ.get(f"{name.upper()}_LAMBDA_PYTHON", sys.executable)
+                with launch(
+                    f"{name}_one", folder, trigger, python=python, stderr=subprocess.DEVNULL
+                ) as process:
+                    best[name] = min(best[name], ask(process, 1, event)[1])
+        report(f"Cold start with one trigger, {trigger}, and a line of log", best, "ms", {"powertools": 1})
 
 
 def cold(names, folder):
@@ -110,6 +135,9 @@ def main():
         (folder / "benchmarks").symlink_to(Path(__file__).parent.resolve())
         warm(names, folder)
         cold(names, folder)
+        if "powertools" in names:
+            cold_with_one_trigger(folder)
+            waiting(folder)
 
 
 if __name__ == "__main__":

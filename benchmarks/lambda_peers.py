@@ -73,6 +73,102 @@ def powertools_async():
     return powertools(asynchronous=True)
 
 
+def benzene_waiting():
+    import asyncio
+
+    from benchmarks.domain import Pricing
+    from benchmarks.workload import BenchStartup, Order, Receipt
+    from benzene import Result
+    from benzene_hosting.aws import AwsLambda, Sqs, lambda_handler
+
+    async def create(request: Order, pricing: Pricing) -> Result[Receipt]:
+        await asyncio.sleep(0)
+        return Result.created(Receipt(customer_id=request.customer_id, total=pricing.total(request)))
+
+    class Function(BenchStartup):
+        def configure(self, app, config):
+            app.add_handler(create, topic="order:create").mount(AwsLambda(Sqs(report_failures=True)))
+
+    return lambda_handler(Function)
+
+
+def powertools_waiting():
+    import asyncio
+
+    from aws_lambda_powertools.utilities import batch
+
+    from benchmarks.domain import PeerOrder, price_by_hand
+
+    async def on_message(record):
+        order = PeerOrder.model_validate_json(record.body)
+        await asyncio.sleep(0)
+        return price_by_hand(order)
+
+    queue = batch.AsyncBatchProcessor(batch.EventType.SQS)
+    return lambda event, context: batch.async_process_partial_response(event, on_message, queue, context)
+
+
+def benzene_one(trigger):
+    """A function with one trigger, which logs a line for each order."""
+    from logging import Logger
+
+    from benchmarks.domain import Clock, PeerOrder, PeerReceipt, Pricing, Store, UnitOfWork
+    from benzene import Result
+    from benzene_hosting import Startup, aws
+
+    async def create(request: PeerOrder, pricing: Pricing, logger: Logger) -> Result[PeerReceipt]:
+        logger.info("Pricing an order")
+        return Result.created(PeerReceipt(customer_id=request.customer_id, total=pricing.total(request)))
+
+    if trigger == "http":
+        from benzene_hosting.http import http_endpoint
+
+        create, source = http_endpoint("POST", "/orders")(create), aws.ApiGateway()
+    else:
+        source = aws.Sqs(report_failures=True)
+
+    class Function(Startup):
+        def configure_services(self, services, config):
+            services.add_singleton(Store)
+            services.add_singleton(Clock)
+            services.add_scoped(UnitOfWork)
+            services.add_scoped(Pricing)
+
+        def configure(self, app, config):
+            app.add_handler(create, topic="order:create").mount(aws.AwsLambda(source))
+
+    return aws.lambda_handler(Function)
+
+
+def powertools_one(trigger):
+    from aws_lambda_powertools import Logger
+
+    if trigger == "http":
+        from aws_lambda_powertools.event_handler import APIGatewayHttpResolver
+    else:
+        # Once pydantic has been imported, this also loads the models of every AWS event.
+        from aws_lambda_powertools.utilities import batch
+
+    from benchmarks.domain import PeerOrder, PeerReceipt, price_by_hand
+
+    logger = Logger(stream=sys.stderr)
+
+    def create(order: PeerOrder) -> PeerReceipt:
+        logger.info("Pricing an order")
+        return price_by_hand(order)
+
+    if trigger == "http":
+        app = APIGatewayHttpResolver(enable_validation=True)
+        app.post("/orders", status_code=201)(create)
+        return app.resolve
+
+    def on_message(record):
+        return create(PeerOrder.model_validate_json(record.body))
+
+    queue = batch.BatchProcessor(batch.EventType.SQS)
+    return lambda event, context: batch.process_partial_response(event, on_message, queue, context)
+
+
 def mangum():
     import asyncio
 
@@ -100,8 +196,8 @@ def upstream():
     return to_lambda_handler(AwsLambdaApp(HttpRouter().add(create), Registry().add(create)))
 
 
-def serve(name):
-    handler, context = globals()[name](), Context()
+def serve(name, *arguments):
+    handler, context = globals()[name](*arguments), Context()
     for line in sys.stdin:
         calls, event = json.loads(line)
         began = time.process_time()
@@ -113,4 +209,4 @@ def serve(name):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(*sys.argv[1:])
