@@ -1,7 +1,7 @@
 """Checks the classes in a value before it is written."""
 
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -44,7 +44,7 @@ class Guard:
     def fits(self, value: Any) -> bool:
         try:
             return self._check(value)
-        except KeyError:  # a model that lacks a member
+        except (KeyError, AttributeError):  # a member is missing
             return False
 
     def _of(self, shape: Shape | None) -> Node:
@@ -99,15 +99,9 @@ class Guard:
         return {"type": "union", "choices": [*guards, any_other], "mode": "left_to_right"}
 
     def _model(self, record: Record) -> Node:
-        fields = [field for field in record.fields if field.node["type"] == "model-field"]
+        guards = {f.name: self._of(f.shape) for f in record.fields if f.node["type"] == "model-field"}
         instance = _instance(unparametrized(record.cls))
-        if not fields:
-            return instance
-        # A default is not validated, and `None` is a common one for any type.
-        guards = [_or_none(self._of(field.shape)) for field in fields]
-        members = _ANYTHING if not _any_checks(guards) else _tuple(guards) if len(guards) > 1 else guards[0]
-        values = itemgetter(*(field.name for field in fields))
-        return _chain(instance, call("plain", attrgetter("__dict__")), call("plain", values), members)
+        return _chain(instance, call("plain", attrgetter("__dict__")), *_members(itemgetter, guards))
 
     def _record(self, record: Record) -> Node:
         guards = {field: self._of(field.shape) for field in record.fields}
@@ -117,13 +111,18 @@ class Guard:
                 for field, guard in guards.items()
             }
             return {"type": "typed-dict", "fields": members, "strict": True}
-        nested = {
-            field.name: {"type": "model-field", "schema": _or_none(guard)}
-            for field, guard in guards.items()
-            if guard is not _ANYTHING and field.required
-        }
-        fields = {"type": "model-fields", "fields": nested, "from_attributes": True}
-        return _chain(_instance(record.cls), fields if nested else _ANYTHING)
+        nested = {f.name: guard for f, guard in guards.items() if guard is not _ANYTHING and f.required}
+        return _chain(_instance(record.cls), *_members(attrgetter, nested))
+
+
+def _members(getter: Callable[..., Any], guards: dict[str, Node]) -> list[Node]:
+    """The steps that fetch each member, which fails if it is missing, and then check it."""
+    if not guards:
+        return []
+    # A default is not validated, and `None` is a common one for any type.
+    checks = [_or_none(guard) for guard in guards.values()]
+    check = _ANYTHING if not _any_checks(checks) else _tuple(checks) if len(checks) > 1 else checks[0]
+    return [call("plain", getter(*guards)), check]
 
 
 def _holds_records(shape: Shape) -> bool:

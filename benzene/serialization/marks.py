@@ -22,8 +22,10 @@ def marked_name(own: str, wire: str) -> str:
 
 def without_marks(data: bytes) -> bytes:
     """The JSON with wire names and bare numbers."""
-    if b"~" in data:
+    if ord("~") in data:
         data = b"".join(data.split(_NAME_BYTES)[::2])
-    if MARK_BYTES + b'":' in data:  # a key stays quoted
+    # CPython searches from the right several times as fast as it does for `in` and `replace`.
+    if data.rfind(MARK_BYTES + b'":') >= 0:  # a key stays quoted
         data = _NUMBER_AS_KEY.sub(rb'\1":', data)
-    return data.replace(b'"' + MARK_BYTES, b"").replace(MARK_BYTES + b'"', b"")
+    data = b"".join(data.rsplit(b'"' + MARK_BYTES))
+    return b"".join(data.rsplit(MARK_BYTES + b'"'))

@@ -168,9 +168,10 @@ def _expect(value: Any, cls: Any) -> None:
 
 
 def _write_decimal(value: Any) -> str:
-    if type(value) in (int, float):  # such as the default in `amount: Decimal = 0`
-        value = Decimal(str(value))
-    _expect(value, Decimal)
+    if type(value) is not Decimal:
+        if type(value) in (int, float):  # such as the default in `amount: Decimal = 0`
+            value = Decimal(str(value))
+        _expect(value, Decimal)
     text = str(value)
     if not value.is_finite():
         raise ValueError("A non-finite number has no JSON form.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesVi
 from datetime import date, time
 from enum import Enum
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer, from_json
@@ -39,6 +39,8 @@ class Writer:
         self._shape, self._schema, self._untyped = shape, schema.schema, untyped
         self._has_marks = schema.has_marks
         self._has_floats = schema.has_floats
+        # Every value fits `Any`, and pydantic takes a microsecond to read the argument "error".
+        self._warnings: bool | Literal["error"] = False if shape.declared is Any else "error"
         is_small = _is_small(shape) and not schema.has_wraps
         self._if_exact = _if_exact(schema.schema).to_json if is_small else None
 
@@ -47,7 +49,7 @@ class Writer:
             if not self._if_exact or (data := self._if_exact(value)) == b"null":
                 if not self._guard.fits(value):
                     raise Misfit
-                data = self._serializer.to_json(value, warnings="error", fallback=self._untyped)
+                data = self._serializer.to_json(value, warnings=self._warnings, fallback=self._untyped)
         except PydanticSerializationError as error:
             raise _explained(error) from None
         if self._has_marks and MARK_BYTES in data:

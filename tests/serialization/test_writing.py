@@ -332,6 +332,13 @@ def test_a_model_that_lacks_a_member_is_refused_at_any_depth(lead):
         assert "hush" not in str(caught.value)
 
 
+def test_a_dataclass_that_lacks_a_member_is_refused():
+    box = Box(User(user_name="a"))
+    del box.held
+    with pytest.raises(TypeError, match="held: Field required"):
+        write([box], list[Box[User]])
+
+
 def test_a_whole_model_is_written_however_it_was_made():
     class Cached(User):
         keys: pydantic.Secret[list[User]] = pydantic.Secret([User(user_name="b")])
