@@ -63,8 +63,8 @@ class BearerAuth(BearerSettings):
             del self._verified[token]
         if len(token) > MAX_TOKEN_LENGTH or not token.isascii():
             raise Rejected("the token is too long, or not ASCII")
-        keys = self._keys.for_token(token)
-        header, claims = self._verify(token, await keys.candidates(token))
+        keys, wanted = self._keys.for_token(token)
+        header, claims = self._verify(token, await keys.candidates(wanted))
         principal = self._principal(header, claims)
         self._verified[token] = principal, int(claims["exp"]) + self.clock_skew, keys, keys.edition
         if len(self._verified) > REMEMBERED_TOKENS:
@@ -90,7 +90,7 @@ class BearerAuth(BearerSettings):
 
         decoded = self._decoder.decode_complete(token, key, [algorithm], issuer=self.issuers)
         claims, now = decoded["payload"], self._clock.now().timestamp()
-        if any(int(claims[name]) > now + self.clock_skew for name in ("iat", "nbf") if name in claims):
+        if max(int(claims.get("iat", 0)), int(claims.get("nbf", 0))) > now + self.clock_skew:
             raise jwt.ImmatureSignatureError
         if float(int(claims["exp"])) <= now - self.clock_skew:  # An expiry beyond any date overflows here.
             raise jwt.ExpiredSignatureError
@@ -103,7 +103,7 @@ class BearerAuth(BearerSettings):
             raise Rejected(f"the token is an ID token; see {self.section}:allow_id_tokens")
         if is_bound(claims) and not self.allow_bound_tokens:
             raise Rejected(f"the token is bound to a key; see {self.section}:allow_bound_tokens")
-        scopes = [scope for text in texts(claims, self.scope_claims) for scope in text.split()]
+        scopes = " ".join(texts(claims, self.scope_claims))
         return Principal(subject_of(claims), claims["iss"], scopes, texts(claims, self.role_claims), claims)
 
     def challenge(self, rejected: bool) -> str:

@@ -32,18 +32,20 @@ _USER: Final = frozenset({"auth_time", "username", "user_name", "user_id", "uid"
 
 def kind_of(header: Claims, claims: Claims, scope_claims: list[str]) -> Kind:
     """Raises `Rejected` for a token that is neither an access token nor an ID token."""
-    given = (header.get("typ"), claims.get("typ"), claims.get("token_use"))
-    labels = {str(each).lower().removeprefix("application/") for each in given if each} - {"jwt", "jose"}
-    if others := labels - _LABELS.keys():
-        raise Rejected(f"the token is for another use: its type is {min(others)[:40]!r}")
+    kind: Kind | None = None
+    for given in (header.get("typ"), claims.get("typ"), claims.get("token_use")):
+        if given and (label := str(given).lower().removeprefix("application/")) not in ("jwt", "jose"):
+            if label not in _LABELS:
+                raise Rejected(f"the token is for another use: its type is {label[:40]!r}")
+            kind = "id" if kind == "id" else _LABELS[label]
     if isinstance(claims.get("events"), dict):  # RFC 8417, of which a logout token is one.
         raise Rejected("the token is for another use: it reports an event")
-    if labels:
-        return "id" if any(_LABELS[label] == "id" for label in labels) else "access"
+    if kind:
+        return kind
+    if not _GRANT.isdisjoint(claims) or _SIGN_IN.isdisjoint(claims) or texts(claims, scope_claims):
+        return "access"
     # An ID token may have `azp` too, but then it is the token's own audience.
-    for_another = any(client not in texts(claims, ["aud"]) for client in texts(claims, ["azp"]))
-    granted = for_another or not _GRANT.isdisjoint(claims) or texts(claims, scope_claims)
-    return "access" if granted or _SIGN_IN.isdisjoint(claims) else "id"
+    return "id" if set(texts(claims, ["azp"])).issubset(texts(claims, ["aud"])) else "access"
 
 
 def is_bound(claims: Claims) -> bool:
@@ -70,9 +72,13 @@ def subject_of(claims: Claims) -> str:
 
 def texts(claims: Claims, paths: list[str]) -> list[str]:
     """The strings in the claims at these paths, such as `roles` and `realm_access.roles`."""
-    values = (_at(claims, path) for path in paths)
-    found = (each for value in values for each in (value if isinstance(value, list) else [value]))
-    return [each for each in found if isinstance(each, str)]
+    found = []
+    for path in paths:
+        if isinstance(value := _at(claims, path) if "." in path else claims.get(path), str):
+            found.append(value)
+        elif isinstance(value, list):
+            found += [each for each in value if isinstance(each, str)]
+    return found
 
 
 def _at(value: Any, path: str) -> Any:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import json
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -21,6 +22,8 @@ from benzene_hosting.auth.settings import BearerSettings
 MAX_CANDIDATES = 8
 MAX_DOCUMENT_SIZE = 1024 * 1024
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+#: An algorithm and a key id.
+KeyName = tuple[str, str | None]
 
 
 class Key(NamedTuple):
@@ -44,11 +47,31 @@ class KeyRing:
             self._by_issuer = {issuer: IssuerKeys(settings, issuer, clock) for issuer in issuers}
         self.fetched = {keys for keys in self._by_issuer.values() if isinstance(keys, IssuerKeys)}
 
-    def for_token(self, token: str) -> "Keys":
-        issuer = _part(token, 1).get("iss")
+    def for_token(self, token: str) -> tuple["Keys", KeyName]:
+        """The issuer's keys, and which of them the token asks for. Nothing in it has been verified yet."""
+        header, _, rest = token.partition(".")
+        issuer = _read(rest.partition(".")[0]).get("iss")
         if not isinstance(issuer, str) or issuer not in self._by_issuer:
             raise Rejected("the token is from another issuer")
-        return self._by_issuer[issuer]
+        return self._by_issuer[issuer], _key_name(header)
+
+
+@lru_cache(maxsize=32)  # Tokens that are signed with one key nearly always have one header.
+def _key_name(encoded: str) -> KeyName:
+    header = _read(encoded)
+    algorithm, id = header.get("alg"), header.get("kid")
+    if not isinstance(algorithm, str) or not isinstance(id, str | None):
+        raise Rejected("the token's algorithm or key id is not a string")
+    return algorithm, id
+
+
+def _read(part: str) -> dict[str, Any]:
+    try:
+        if isinstance(found := json.loads(base64url_decode(part).decode()), dict):
+            return found
+    except (ValueError, RecursionError):
+        pass
+    raise Rejected("the token is not a JSON Web Token")
 
 
 class Keys:
@@ -76,25 +99,12 @@ class Keys:
     def is_current(self, edition: object) -> bool:
         return True
 
-    async def candidates(self, token: str) -> list[Key]:
+    async def candidates(self, wanted: KeyName) -> list[Key]:
         raise NotImplementedError
 
-    def _header(self, token: str) -> tuple[str, str | None]:
-        header = _part(token, 0)
-        algorithm, id = header.get("alg"), header.get("kid")
-        if not isinstance(algorithm, str) or algorithm not in self._algorithms:
+    def _require_allowed(self, algorithm: str) -> None:
+        if algorithm not in self._algorithms:
             raise Rejected("the token's algorithm is not among `algorithms`")
-        if not isinstance(id, str | None):
-            raise Rejected("the token's key id is not a string")
-        return algorithm, id
-
-
-def _part(token: str, index: int) -> dict[str, Any]:
-    """A token's header or claims, unverified: good only for choosing a key."""
-    with suppress(ValueError, IndexError, RecursionError):
-        if isinstance(part := json.loads(base64url_decode(token.split(".", 2)[index]).decode()), dict):
-            return part
-    raise Rejected("the token is not a JSON Web Token")
 
 
 class StaticKey(Keys):
@@ -121,8 +131,9 @@ class StaticKey(Keys):
             raise StartupError(f"{settings.section}:key is too short. {weakness}")
         return key.public_key() if hasattr(key, "public_key") else key
 
-    async def candidates(self, token: str) -> list[Key]:
-        return self._keys[self._header(token)[0]]
+    async def candidates(self, wanted: KeyName) -> list[Key]:
+        self._require_allowed(wanted[0])
+        return self._keys[wanted[0]]
 
 
 class IssuerKeys(Keys):
@@ -143,7 +154,7 @@ class IssuerKeys(Keys):
                 "address to fetch keys from. Otherwise give `key` or `jwks_url`, or for plain HTTP set "
                 "require_https=False."
             )
-        self._keys: dict[tuple[str, str | None], list[Key]] = {}
+        self._keys: dict[KeyName, list[Key]] = {}
         self._fresh_until = self._next_fetch = float("-inf")
         self._failing = False
         self._fetching: asyncio.Task[None] | None = None
@@ -151,8 +162,8 @@ class IssuerKeys(Keys):
     def is_current(self, edition: object) -> bool:
         return edition is self.edition and self._now() < self._fresh_until
 
-    async def candidates(self, token: str) -> list[Key]:
-        wanted = self._header(token)
+    async def candidates(self, wanted: KeyName) -> list[Key]:
+        self._require_allowed(wanted[0])
         if wanted in self._keys and self._now() < self._fresh_until:
             return self._keys[wanted]
         if self._fetching is not None and self._fetching.done():
@@ -172,7 +183,7 @@ class IssuerKeys(Keys):
         if self._fetching is not None and self._fetching.cancel():
             await asyncio.wait([self._fetching])
 
-    def _usable(self, wanted: tuple[str, str | None]) -> list[Key] | None:
+    def _usable(self, wanted: KeyName) -> list[Key] | None:
         expired = self._failing and self._now() >= self._fresh_until + self._settings.outage_grace
         return None if expired else self._keys.get(wanted)
 
@@ -227,9 +238,9 @@ class IssuerKeys(Keys):
                     raise CannotVerify(f"the issuer's answer is over {MAX_DOCUMENT_SIZE} bytes")
         return json.loads(body)
 
-    def _index(self, published: list[Any]) -> dict[tuple[str, str | None], list[Key]]:
+    def _index(self, published: list[Any]) -> dict[KeyName, list[Key]]:
         """The keys by algorithm and key id. Those for other uses, or that cannot be read, are left out."""
-        keys: dict[tuple[str, str | None], list[Key]] = {}
+        keys: dict[KeyName, list[Key]] = {}
         for entry in published:
             for name, algorithm in self._algorithms.items():
                 with suppress(jwt.PyJWTError, ValueError, TypeError, KeyError, AttributeError):

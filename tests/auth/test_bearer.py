@@ -47,6 +47,12 @@ BAD_TOKENS = {
     "no expiry": lambda: token(exp=None),
     "an expiry beyond any date": lambda: token(exp=10**400),
     "not yet valid": lambda: token(nbf=int(time.time()) + 600),
+    "issued in the future": lambda: token(iat=int(time.time()) + 600, nbf=1),
+    "a start that is no time": lambda: token(nbf="soon"),
+    "a key id that is no string": lambda: (
+        f"{encoded({'alg': 'RS256', 'kid': []})}.{token().partition('.')[2]}"
+    ),
+    "a header alone": lambda: token().partition(".")[0],
     "another audience": lambda: token(aud="billing"),
     "part of the audience": lambda: token(aud="order"),
     "no audience": lambda: token(aud=None),
