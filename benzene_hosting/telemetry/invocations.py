@@ -7,7 +7,7 @@ from typing import Any, Final
 from opentelemetry import trace
 from opentelemetry.context import attach, detach
 from opentelemetry.metrics import Meter
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
+from opentelemetry.trace import SpanKind, StatusCode, Tracer
 
 from benzene import Context, Next, Result, Status
 from benzene.dispatch.versions import Target
@@ -50,15 +50,20 @@ class InvocationTelemetry:
         span = context.items[SPAN] = claimed or self._tracer.start_span(name, parent, kind, attributes)
         ambient = trace.set_span_in_context(span, None if claimed else parent)
 
-        def finish(result: Result[Any] | None) -> None:
+        def finish(result: "Result[Any] | None") -> None:  # Quoted, or it is evaluated for each message.
             raised, seconds = raised_type(context), perf_counter() - began
-            self._tally.record(_topic_of(context), context.transport, result, raised, seconds, ambient)
+            target = _target_of(context)
+            self._tally.record(_topic_of(target), context.transport, result, raised, seconds, ambient)
             if span.is_recording():
-                self._record_outcome(span, kind, context, result)
+                outcome = self._outcome(context, target, raised)
                 if context.transport == "http" and not claimed:
                     # An envelope's own status is in its body.
                     code = context.status_code if isinstance(context, HttpContext) else 200
-                    span.set_attribute("http.response.status_code", code)
+                    outcome["http.response.status_code"] = code
+                if error := _error_type(kind, result, raised):
+                    outcome["error.type"] = error
+                    span.set_status(StatusCode.ERROR)
+                span.set_attributes(outcome)
             if not claimed:
                 span.end()
 
@@ -70,33 +75,33 @@ class InvocationTelemetry:
             # Middleware outside the scope may have raised, or given a result that cannot be written.
             context.on_completed(finish)
 
-    def _record_outcome(
-        self, span: Span, kind: SpanKind, context: Context, result: Result[Any] | None
-    ) -> None:
-        status = "" if result is None else result.status[:200]
+    def _outcome(self, context: Context, target: Target | None, raised: str | None) -> dict[str, Any]:
         attributes = {
             "benzene.topic": context.topic.id[:200],
             "benzene.service": self._service,
-            "benzene.status": status,
+            "benzene.status": "" if context.result is None else context.result.status[:200],
             "benzene.invocationId": context.invocation_id,
         }
         if context.topic.version:
             attributes["benzene.version"] = context.topic.version[:100]
-        if target := _target_of(context):
+        if target:
             attributes["benzene.handler"] = target.handler.component.name
         if context.correlation_id:
             attributes["benzene.correlation-id"] = str(context.correlation_id)[:200]
-        if raised := raised_type(context):  # Only its type: its text may quote the payload.
+        if raised:  # Only its type: its text may quote the payload.
             attributes["benzene.exception.type"] = raised
-        failed = result is None or not result.is_successful
-        if failed and (kind is SpanKind.CONSUMER or status not in _CALLERS_FAULT):
-            attributes["error.type"] = raised or status or "no-result"
-            span.set_status(StatusCode.ERROR)
-        span.set_attributes(attributes)
+        return attributes
 
 
-def _topic_of(context: Context) -> str:
-    target = _target_of(context)
+def _error_type(kind: SpanKind, result: Result[Any] | None, raised: str | None) -> str | None:
+    if result is None:
+        return raised or "no-result"
+    if result.is_successful or (kind is not SpanKind.CONSUMER and result.status in _CALLERS_FAULT):
+        return None
+    return raised or result.status[:200] or "no-result"
+
+
+def _topic_of(target: Target | None) -> str:
     return UNMATCHED if target is None else target.handler.topic.id
 
 
@@ -122,18 +127,18 @@ def _describe(context: Context) -> tuple[str, SpanKind, dict[str, Any]]:
         attributes["url.path"] = scope["path"][:2000]
         attributes["url.scheme"] = scope.get("scheme", "http")
         return f"{scope['method']} {route}", SpanKind.SERVER, attributes
-    topic = _topic_of(context)
+    topic = _topic_of(target := _target_of(context))
     if transport == "grpc":
         method = context.method.lstrip("/") if isinstance(context, GrpcContext) else topic
         attributes.update({"rpc.system.name": "grpc", "rpc.method": method})
         return method, SpanKind.SERVER, attributes
     if transport == "mcp":
-        tool = context.headers.get(context.invoker.names.mcp_tool, topic) if _target_of(context) else topic
+        tool = context.headers.get(context.invoker.names.mcp_tool, topic) if target else topic
         attributes.update({"mcp.method.name": "tools/call", "gen_ai.tool.name": tool})
         return f"tools/call {tool}", SpanKind.SERVER, attributes
     if transport in ("in-process", "timer"):
         return topic, SpanKind.INTERNAL, attributes
-    if all(mount.replies for mount in mounts):
+    if context.caller_waits:
         return topic, SpanKind.SERVER, attributes
     attributes["messaging.system"] = MESSAGING_SYSTEMS.get(transport, transport)
     attributes["messaging.operation.name"] = attributes["messaging.operation.type"] = "process"
