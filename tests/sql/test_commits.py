@@ -175,7 +175,7 @@ async def test_a_statement_that_timed_out_takes_the_transaction_with_it(postgres
 
 
 @every_factory
-async def test_a_healthy_transaction_costs_one_statement_on_asyncpg_and_none_on_sqlite(url, factory):
+async def test_a_healthy_transaction_shows_sqlalchemys_listeners_no_statement_of_ours(url, factory):
     async def run(request: None, unit: key_of(factory)) -> None:
         await unit.execute(add(1))
 
@@ -185,7 +185,24 @@ async def test_a_healthy_transaction_costs_one_statement_on_asyncpg_and_none_on_
             app.engine.sync_engine, "before_cursor_execute", lambda *given: statements.append(given[2])
         )
         assert (await app.host.invoke("run")).is_successful
-    assert statements[1:] == ["SELECT 1"] * ("asyncpg" in url)
+    assert len(statements) == 1
+
+
+@shipped
+async def test_a_connection_that_is_lost_just_before_its_commit_fails_only_that_invocation(url, factory):
+    if url.startswith("sqlite"):
+        pytest.skip("SQLite has no server to lose")
+
+    async def run(request: int, unit: key_of(factory), engine: AsyncEngine) -> None:
+        await unit.execute(add(request))
+        if request == 1:
+            backend = await unit.scalar(text("select pg_backend_pid()"))
+            async with engine.connect() as other:
+                await other.execute(text(f"select pg_terminate_backend({backend}, 10000)"))
+
+    async with ledger(url, factory, run=run) as app:
+        statuses = [(await app.host.invoke("run", number)).status for number in (1, 2, 3)]
+        assert (statuses, await app.numbers()) == (["service-unavailable", "accepted", "accepted"], [2, 3])
 
 
 @every_factory
