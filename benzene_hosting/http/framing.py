@@ -34,14 +34,15 @@ class RequestSplitter:
     def take_head(self) -> bytes:
         """The request line and headers, or nothing if they are not all here."""
         self.held = held = self.held.lstrip(b"\r\n")
-        if (end := held.find(b"\r\n\r\n", 0, self._limit)) < 0:
+        # httptools lets a request line that has no version end in a bare line feed.
+        if (end := held.find(b"\n\r\n", 0, self._limit)) < 0:
             self._check_size(held)
             try:  # What is not HTTP at all, such as TLS, may never have a blank line.
                 httptools.HttpRequestParser(None).feed_data(held)
             except (httptools.HttpParserError, httptools.HttpParserUpgrade):
                 raise Refusal(400, _MALFORMED) from None
             return b""
-        head, self.held = held[: end + 4], held[end + 4 :]
+        head, self.held = held[: end + 3], held[end + 3 :]
         if head.startswith((b"CONNECT", b"PRI")):  # Another protocol follows these.
             raise Refusal(400, _MALFORMED)
         framing = _FRAMING.findall(head)

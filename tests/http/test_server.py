@@ -5,7 +5,6 @@ import contextvars
 import signal
 import socket
 import threading
-from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx
@@ -16,41 +15,23 @@ from hypothesis import strategies as st
 
 from benzene import Result, StartupError, message
 from benzene_hosting.http import Http, add_benzene, asgi_app, http_endpoint
-from tests.http.wire import answer_to, build, connected, count, echo, head, listening, post, under_uvicorn
+from tests.http.wire import (
+    Held,
+    answer_to,
+    build,
+    connected,
+    count,
+    echo,
+    head,
+    listening,
+    on_linux,
+    post,
+    under_uvicorn,
+)
 from tests.support import startup
 
 CHUNKED = head("transfer-encoding: chunked", method="POST")
 NDJSON = "content-type: application/x-ndjson"
-on_linux = pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs TCP_USER_TIMEOUT")
-
-
-class Held:
-    """A route that waits to be let go, and an endless stream. Each says when it has ended."""
-
-    def __init__(self):
-        self.began, self.go, self.ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
-
-        @message("wait")
-        @http_endpoint("GET", "/wait")
-        async def wait() -> Result[str]:
-            self.began.set()
-            try:
-                await self.go.wait()
-            finally:
-                self.ended.set()
-            return Result.ok("done")
-
-        @message("export")
-        @http_endpoint("GET", "/export")
-        async def export() -> AsyncIterator[str]:
-            self.began.set()
-            try:
-                while True:
-                    yield "x" * 65536
-            finally:
-                self.ended.set()
-
-        self.handlers = wait, export
 
 
 @pytest.mark.parametrize("limit", [None, 200])
@@ -131,6 +112,11 @@ async def test_a_request_that_offers_an_upgrade_keeps_its_body(protocol):
     sent = post(head(), "Connection: Upgrade", f"Upgrade: {protocol}")
     async with listening() as port, connected(port, sent + post(b"next")) as client:
         assert [(await client.reply()).json()["body"] for _ in range(2)] == [head().decode(), "next"]
+
+
+async def test_a_request_line_with_no_version_ends_its_connection():
+    async with listening() as port, connected(port, b"GET /echo\n\r\n") as client:
+        assert (await client.reply()).headers["connection"] == "close"
 
 
 async def test_head_and_expect_continue():
@@ -357,6 +343,14 @@ async def test_a_stopped_server_leaves_nothing_behind_and_starts_again():
             await host.stop()
             assert not (await stalled.rest()).endswith(b"0\r\n\r\n")
     assert state() == before
+
+
+async def test_two_servers_in_one_process_keep_their_own_limits():
+    sent = head("x-note: " + "x" * 500)
+    async with listening() as roomy:
+        async with listening(max_header_size=200) as strict:
+            assert [(await answer_to(port, sent)).code for port in (roomy, strict)] == [200, 431]
+        assert (await answer_to(roomy, sent)).code == 200
 
 
 async def test_a_port_in_use_fails_start_up():

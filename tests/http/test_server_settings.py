@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from benzene import StartupError
-from tests.http.wire import answer_to, build, connected, head, listening
+from tests.http.wire import Held, answer_to, build, connected, head, listening, on_linux, post
 
 FORWARDED = head("x-forwarded-for: 192.0.2.1, 10.0.0.7", "x-forwarded-proto: https")
 
@@ -47,6 +47,18 @@ async def test_a_client_authority_makes_a_certificate_necessary(files):
 async def test_a_client_that_never_finishes_its_handshake_is_let_go(files):
     async with listening(**files, stall_timeout=0.1) as port, connected(port, b"\x16\x03") as client:
         assert await asyncio.wait_for(client.rest(), 20) == b""
+
+
+@on_linux
+async def test_requests_wait_their_turn_and_a_stalled_reader_is_let_go_over_tls_too(files):
+    held = Held()
+    sent = post(b"x" * 200_000, path="/missing") * 3 + head(path="/export")
+    async with (
+        listening(*held.handlers, **files, stall_timeout=1) as port,
+        connected(port, sent, tls=trusting(files)) as client,
+    ):
+        assert [(await client.reply()).code for _ in range(4)] == [404, 404, 404, 200]
+        assert await held.ended.wait()
 
 
 async def test_a_pooled_tls_connection_does_not_hold_up_the_drain(files):

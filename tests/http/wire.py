@@ -7,12 +7,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from typing import NamedTuple
 
+import pytest
 import uvicorn
 
 from benzene import Context, Result, message
 from benzene_hosting import HostBuilder
 from benzene_hosting.http import Http, http_endpoint
 from tests.support import startup
+
+on_linux = pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs TCP_USER_TIMEOUT")
 
 
 @message("echo")
@@ -28,6 +31,35 @@ async def echo(request: bytes, context: Context) -> Result[dict]:
 @http_endpoint("POST", "/count")
 async def count(request: AsyncIterator[int]) -> Result[int]:
     return Result.ok(len([each async for each in request]))
+
+
+class Held:
+    """A route that waits to be let go, and an endless stream. Each says when it has ended."""
+
+    def __init__(self):
+        self.began, self.go, self.ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        @message("wait")
+        @http_endpoint("GET", "/wait")
+        async def wait() -> Result[str]:
+            self.began.set()
+            try:
+                await self.go.wait()
+            finally:
+                self.ended.set()
+            return Result.ok("done")
+
+        @message("export")
+        @http_endpoint("GET", "/export")
+        async def export() -> AsyncIterator[str]:
+            self.began.set()
+            try:
+                while True:
+                    yield "x" * 65536
+            finally:
+                self.ended.set()
+
+        self.handlers = wait, export
 
 
 def build(*handlers, services=None, config=None, **settings):
