@@ -51,6 +51,18 @@ class Connections:
                 connection.age(interval)
 
 
+class _Transport:
+    """A transport as uvicorn sees it. uvicorn resumes reading after each large body, whatever else is waiting."""
+
+    def __init__(self, transport: asyncio.Transport, resume_reading: Callable[[], None]) -> None:
+        self._transport = transport
+        self.resume_reading = resume_reading
+        self.write, self.is_closing = transport.write, transport.is_closing  # Each request calls these.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class Connection(asyncio.Protocol):
     """Gives uvicorn's protocol one request at a time. `make_protocol` is given the ASGI `state` as `app_state`."""
 
@@ -59,8 +71,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, connections: Connections, make_protocol: Callable[..., asyncio.Protocol]) -> None:
         self._connections = connections
         self._http = connections.http
-        self._state: dict[str, Any] = {_CONNECTION: self}
-        self._protocol = make_protocol(app_state=self._state)
+        self._protocol = make_protocol(app_state={_CONNECTION: self})
         self._requests = RequestSplitter(self._http.max_header_size)
         # A request that reading was resumed for would otherwise inherit the variables of the one before.
         self._context = copy_context()
@@ -72,15 +83,18 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._protocol.connection_made(transport)
+        self._protocol.connection_made(
+            cast(asyncio.Transport, _Transport(self.transport, self._resume_reading))
+        )
         self._connections.open.add(self)
         if not self._connections.accepting:  # Its TLS handshake began before the drain did.
             self._close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.open.discard(self)
-        self._state.clear()
+        self._requests.held = b""
         self._protocol.connection_lost(exc)
+        self._protocol = asyncio.Protocol()  # The two refer to each other, and would wait for the collector.
 
     def pause_writing(self) -> None:
         self._protocol.pause_writing()
@@ -98,12 +112,20 @@ class Connection(asyncio.Protocol):
         self._busy = self.answering = False
         self._waited = 0
         if self._requests.held:
-            asyncio.get_running_loop().call_soon(self._resume)
+            asyncio.get_running_loop().call_soon(self._take_next)
 
-    def _resume(self) -> None:
-        if not self.transport.is_closing():
+    def _take_next(self) -> None:
+        if not (self._busy or self.transport.is_closing()):
             self.transport.resume_reading()
             self._pass_on()
+
+    def _resume_reading(self) -> None:
+        if not self._is_backed_up():
+            self.transport.resume_reading()
+
+    def _is_backed_up(self) -> bool:
+        """A little is read ahead of the running request, because only reading shows that a client has left."""
+        return not self._requests.in_body and len(self._requests.held) >= self._http.max_header_size
 
     def _pass_on(self) -> None:
         requests = self._requests
@@ -115,8 +137,7 @@ class Connection(asyncio.Protocol):
                     part = requests.take_head()
                     self._busy = bool(part)
                 else:
-                    # A little is read ahead, because only reading shows that a client has left.
-                    if len(requests.held) >= self._http.max_header_size:
+                    if self._is_backed_up():
                         self.transport.pause_reading()
                     return
                 if not part:

@@ -183,6 +183,20 @@ async def test_reading_stops_while_requests_wait_and_goes_on_when_they_are_answe
         assert [(await client.reply()).code for _ in range(301)] == [200] + [404] * 300
 
 
+@pytest.mark.parametrize("size", [10_000, 70_000])
+async def test_answering_a_request_reads_no_more_than_the_next_ones_need(size):
+    @message("take")
+    @http_endpoint("POST", "/take")
+    async def take(request: bytes) -> Result[int]:
+        await asyncio.sleep(0.001)
+        return Result.ok(len(request))
+
+    sent = post(b"x" * size, path="/take") * (60_000_000 // size)
+    async with listening(take) as port, connected(port, sent) as client:
+        assert [(await client.reply()).json() for _ in range(200)] == [size] * 200
+        assert client.writer.transport.get_write_buffer_size() > len(sent) / 2
+
+
 async def test_a_client_that_leaves_with_requests_waiting_has_the_running_one_cancelled():
     held = Held()
     async with listening(*held.handlers) as port:
