@@ -6,12 +6,13 @@ A client's address changes between honest tries, so it is compared only if the a
 import sys
 from collections.abc import Iterator
 from contextvars import copy_context
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from benzene import Context, Headers, Next
+from benzene.lazy import lazy
 from benzene_hosting.host import Host
-from benzene_hosting.idempotency.identity import is_read, replies
+from benzene_hosting.idempotency.identity import is_read
 
 
 class Arrivals:
@@ -44,7 +45,7 @@ class Arrival:
         self._old = (mounts and at_start) or {}
         #: The names of the headers that have been asked for; `*` for all.
         self.asked: set[str] = set()
-        if mounts and replies(context):
+        if mounts and context.caller_waits:
             context.__class__ = _watched(type(context))  # type: ignore[arg-type]
             if "headers" in context.__dict__:
                 self.watch(context.headers)
@@ -98,11 +99,8 @@ def _watched(cls: Any) -> type:
     class Watched(cls):  # type: ignore[misc]
         @property
         def native(self) -> Any:
-            if (
-                not sys._getframe(1)
-                .f_globals.get("__name__", "")
-                .startswith(("benzene.", "benzene_hosting."))
-            ):
+            reader = sys._getframe(1).f_globals.get("__name__", "")
+            if not reader.startswith(("benzene.", "benzene_hosting.")):
                 self.items[Arrival].native_read = True
             return self.__dict__["native"]
 
@@ -110,7 +108,7 @@ def _watched(cls: Any) -> type:
         def native(self, value: Any) -> None:
             self.__dict__["native"] = value
 
-        @cached_property
+        @lazy
         def headers(self) -> Any:
             return self.items[Arrival].watch(super().headers)
 

@@ -11,7 +11,7 @@ import msgspec
 from benzene import Context
 from benzene_hosting.idempotency.arrival import Arrival
 from benzene_hosting.idempotency.contents import Contents, fields_of
-from benzene_hosting.idempotency.identity import replies, verified_token
+from benzene_hosting.idempotency.identity import verified_token
 from benzene_hosting.idempotency.incidental import Incidental
 from benzene_hosting.parts import PRINCIPAL
 
@@ -34,7 +34,7 @@ def caller_of(context: Context, package: str, incidental: Incidental) -> dict[st
             if token:
                 text = text.replace(token, "")
             # With no principal only the handler checks a token, and a forged one must not get a stored reply.
-            if "eyJ" in text and (principal or not replies(context)):
+            if "eyJ" in text and (principal or not context.caller_waits):
                 text = _JWT.sub(lambda jwt: _lasting_claims(jwt, incidental), text)
             if texts := _members(text, incidental) if name in _LISTS else [text]:
                 found.setdefault(f"header {name}", []).extend(texts)

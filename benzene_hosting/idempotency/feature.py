@@ -14,7 +14,7 @@ from benzene_hosting.configuration import Seconds
 from benzene_hosting.host import AppBuilder, Host, add_store, unmatched_globs
 from benzene_hosting.idempotency.arrival import Arrivals
 from benzene_hosting.idempotency.claim import REAL_PAUSE, Claim, Terms
-from benzene_hosting.idempotency.identity import Identifier, Identity, digest, is_read, replies
+from benzene_hosting.idempotency.identity import Identifier, Identity, digest, is_read
 from benzene_hosting.idempotency.origin import RECEIVER, Origins
 from benzene_hosting.idempotency.record import Record, read_record
 from benzene_hosting.idempotency.results import record_result, replay, write_completion
@@ -140,7 +140,7 @@ class Idempotency(Feature):
         attempt, until = 0, None
         while (data := await claim.take()) is not None:
             record, payload = read_record(data)
-            if replies(context) or record.status or not identity.has_request_of(record):
+            if context.caller_waits or record.status or not identity.has_request_of(record):
                 return record, payload
             # After a crash the redelivery comes at once. Failing it until the dead claim lapsed would use
             # up its deliveries, and dead-letter a message that never ran.
@@ -179,7 +179,7 @@ class Idempotency(Feature):
             log.warning(f"{problem} {advice}", differences=differences[:10])
             context.result = _OTHER_REQUEST
         elif record.status:
-            replay(context, target, self._serializer, record, payload, replies(context))
+            replay(context, target, self._serializer, record, payload, context.caller_waits)
         else:
             context.response_headers["retry-after"] = "1"
             context.result = _IN_PROGRESS

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterable, Callable
 from functools import partial
 from hashlib import sha256
-from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from benzene import Context, Serializer
@@ -13,7 +12,6 @@ from benzene_hosting.idempotency.record import Record
 from benzene_hosting.parts import AUTHENTICATOR, FORMER_MESSAGE_ID, PRINCIPAL
 
 _CREDENTIALS: Final = ("authorization", "cookie", "x-api-key")
-_REPLIES: Final = attrgetter("replies")
 
 
 class Identity(NamedTuple):
@@ -48,7 +46,7 @@ class Identifier:
         """`None` for a message with no key."""
         if given := self._given_key(context):
             key = former_key = str(given)
-        elif context.message_id and not replies(context):
+        elif context.message_id and not context.caller_waits:
             key = str(context.message_id)
             former_key = context.items.get(FORMER_MESSAGE_ID, key)
         else:
@@ -80,7 +78,7 @@ class Identifier:
 
     def _former_fingerprint(self, context: Context, principal: Any, key: str) -> str:
         """0.1.0 took credentials for a part of the request, unless it knew who called."""
-        known = self._caller or (principal and not (replies(context) and principal.is_service))
+        known = self._caller or (principal and not (context.caller_waits and principal.is_service))
         credentials = [] if known else [context.headers.get(name) for name in _CREDENTIALS]
         return _fingerprint(context, context.body, self._serializer, key, credentials)
 
@@ -88,10 +86,6 @@ class Identifier:
 def digest(*parts: Any) -> str:
     """`ascii` quotes and escapes each part, so that no text can move the border between two."""
     return sha256(ascii(parts).encode()).hexdigest()
-
-
-def replies(context: Context) -> bool:
-    return all(map(_REPLIES, context.invoker.mounts))
 
 
 def is_read(context: Context) -> bool:

@@ -8,7 +8,7 @@ from benzene import Context
 from benzene.dispatch.versions import Target
 from benzene_hosting.host import Host
 from benzene_hosting.idempotency.caller import answers_to, asked_of, caller_of
-from benzene_hosting.idempotency.identity import Identity, replies
+from benzene_hosting.idempotency.identity import Identity
 from benzene_hosting.idempotency.incidental import Incidental
 from benzene_hosting.idempotency.record import Digests, Record
 from benzene_hosting.parts import Mount
@@ -30,7 +30,7 @@ class Origins:
     def note(self, context: Context, target: Target, identity: Identity) -> None:
         """Add the message's origin to its record."""
         record, route = identity.request, _route_of(context)
-        if not (self._is_named or replies(context)):
+        if not (self._is_named or context.caller_waits):
             route["handler"] = f"{_module_of(target)}.{target.handler.component.name}"
         if self._knows_caller:
             route = {name: value for name, value in route.items() if name in RECEIVER}
@@ -59,7 +59,7 @@ class Origins:
         ]
         if first.caller is not None and repeat.caller is not None:
             unshared = first.caller.items() ^ repeat.caller.items()
-            if first.asked and replies(context):
+            if first.asked and context.caller_waits:
                 unshared |= (
                     first.answers.items() ^ self._answers(first.asked, context, target, identity).items()
                 )
