@@ -227,7 +227,9 @@ async def test_a_link_that_drops_in_mid_handler_shows_in_health_and_the_message_
         await run.reaches("disconnected")
         go_on.set()
         await wait_until_async(lambda: len(run.done) == 3)
-    assert (sorted(run.done), proxy.connections, await queue.unsettled()) == ([b"1", b"1", b"2"], 2, 0)
+    assert (sorted(run.done), await queue.unsettled()) == ([b"1", b"1", b"2"], 0)
+    # On a quorum queue, the copies of redelivered messages have a connection of their own.
+    assert proxy.connections == (3 if queue.kind == "quorum" else 2)
 
 
 async def test_a_channel_that_the_broker_closes_is_opened_again(classic):
