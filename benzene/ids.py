@@ -8,4 +8,5 @@ class IdGenerator:
 
     def new_id(self) -> str:
         """Text that no other call gives, in any process: receivers drop a message whose id they have seen."""
+        # A generator in the process would be quicker, but copies of one snapshot would repeat its ids.
         return os.urandom(16).hex()

@@ -1,6 +1,7 @@
 """The framework's logger. structlog is imported with the first line, which keeps it off cold starts."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 
@@ -9,11 +10,17 @@ class _Log:
     prepare: Callable[[], None] | None = None
 
     def __getattr__(self, method: str) -> Any:
-        import structlog
-
         if self.prepare is not None:
             self.prepare()
-        return getattr(structlog.get_logger(), method)
+        return getattr(_logger().bind(), method)
+
+
+@cache
+def _logger() -> Any:
+    """A proxy, which follows changes to structlog's configuration."""
+    import structlog
+
+    return structlog.wrap_logger(None, cache_logger_on_first_use=False)
 
 
 log = _Log()

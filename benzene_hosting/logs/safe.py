@@ -11,12 +11,18 @@ _METHODS: Final = ("debug", "info", "msg", "warning", "warn", "error", "exceptio
 _DEEPEST: Final = 20
 
 
-def write_json(event: Any, **options: Any) -> str:
+def write_json(event: Any, default: Callable[[Any], Any]) -> str:
     """Strict JSON. What has no JSON form, such as NaN, a key that is a UUID or a cycle, becomes text."""
     try:
-        return json.dumps(event, allow_nan=False, **options)
+        return _encoder(default).encode(event)
     except Exception:
         return json.dumps(_plain(event))
+
+
+@cache
+def _encoder(default: Callable[[Any], Any]) -> json.JSONEncoder:
+    """Given any option, `json.dumps` makes one for each call."""
+    return json.JSONEncoder(allow_nan=False, default=default)
 
 
 @cache

@@ -2,9 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 from benzene.context import Context, current_context
@@ -60,12 +60,12 @@ def _quieten_libraries(settings: LogSettings) -> None:
 
 def add_invocation(logger: object, method: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
     """The structlog processor that adds the topic, transport, invocation id and trace ids."""
-    sources = [enricher.fields() for enricher in tuple(_enrichers)]
     if (context := current_context.get()) is not None:
-        sources = [context.log_fields, *sources, _caller_ids(context)]
-    for fields in sources:
-        for name, value in fields.items():
-            event.setdefault(name, value)
+        _add_missing(event, context.log_fields)
+    for enricher in tuple(_enrichers):
+        _add_missing(event, enricher.fields())
+    if context is not None and context.invoker is not None:
+        _add_caller_ids(event, context)
     return event
 
 
@@ -73,16 +73,19 @@ def add_enrichers(enrichers: Iterable[LogEnricher]) -> None:
     _enrichers.update(dict.fromkeys(enrichers))
 
 
-def _caller_ids(context: Context) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    if context.invoker is not None:
-        names = context.invoker.names
-        if ids := read_traceparent(context.headers.get(names.traceparent)):
-            fields["trace_id"] = ids[0]
-        # Read past the property, which would keep its value while middleware may still add the header.
-        if correlation_id := vars(context).get("correlation_id") or context.headers.get(names.correlation_id):
-            fields["correlation_id"] = str(correlation_id)[:200]
-    return fields
+def _add_missing(event: MutableMapping[str, Any], fields: Mapping[str, str]) -> None:
+    for name in fields:
+        if name not in event:
+            event[name] = fields[name]
+
+
+def _add_caller_ids(event: MutableMapping[str, Any], context: Context) -> None:
+    names, headers = context.invoker.names, context.headers
+    if "trace_id" not in event and (ids := read_traceparent(headers.get(names.traceparent))):
+        event["trace_id"] = ids[0]
+    # Read past the property, which would keep its value while middleware may still add the header.
+    if correlation_id := vars(context).get("correlation_id") or headers.get(names.correlation_id):
+        event.setdefault("correlation_id", str(correlation_id)[:200])
 
 
 def _configure_structlog(settings: LogSettings, relayed: bool, under_test: bool) -> None:
@@ -106,6 +109,12 @@ def _to_logging(*names: object) -> logging.Logger:
 
 
 def _to_stderr(*names: object) -> Any:
+    """structlog asks for each line, unless the application has bound its logger."""
+    return _stderr_logger()
+
+
+@cache
+def _stderr_logger() -> Any:
     import structlog
 
     return structlog.WriteLogger(_STDERR)  # type: ignore[arg-type]
