@@ -3,6 +3,7 @@ from datetime import date
 from uuid import UUID
 
 import pytest
+import structlog
 from hypothesis import given
 from hypothesis import strategies as st
 from structlog.typing import FilteringBoundLogger
@@ -76,6 +77,20 @@ async def test_a_value_with_no_json_form_is_written_as_text(value, written, caps
 async def test_a_call_with_the_wrong_arguments_is_written_all_the_same(write, field, value, capsys):
     line = await logged_by(write, capsys)
     assert (line["event"], line[field]) == ("Low:", value)
+
+
+async def test_a_line_s_own_fields_win_over_the_invocation_s_and_the_caller_s(capsys):
+    own = {"topic": "mine", "trace_id": "mine", "correlation_id": "mine"}
+
+    async def handler(request: None) -> None:
+        structlog.get_logger().info("Plain")
+        structlog.get_logger().info("Own", **own)
+
+    headers = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "x-correlation-id": "c"}
+    async with TestHost(startup(lambda app: app.add_handler(handler, topic="a"))) as host:
+        await host.invoke("a", headers=headers)
+    lines = map(json.loads, capsys.readouterr().err.splitlines())
+    assert [[line[name] for name in own] for line in lines] == [["a", "a" * 32, "c"], ["mine"] * 3]
 
 
 leaves = st.none() | st.floats() | st.integers() | st.text() | st.binary() | st.uuids() | st.dates()

@@ -7,6 +7,7 @@ import pytest
 
 from benzene import Context, Result, Topic
 from benzene_hosting.limits import Timeout
+from benzene_hosting.parts import Feature, Stage
 from tests.limits.service import Transaction, service
 from tests.servers import wait_until, wait_until_async
 from tests.support import startup_error
@@ -32,6 +33,19 @@ async def test_it_cancels_the_handler_and_rolls_back():
         assert asyncio.current_task().cancelling() == 0
         assert (await host.http.post("/work")).json()["benzeneStatus"] == "timeout"
     assert host.outcomes == seen == ["timeout", "timeout"]
+
+
+async def test_another_timeout_error_is_not_taken_for_its_own():
+    class Slow(Feature):
+        stage = Stage.OUTSIDE_SCOPE
+
+        async def handle(self, context, next):
+            raise TimeoutError
+
+    async with service(quick, Timeout(), Slow()) as host:
+        context = Context(Topic("work"))
+        await host.host.run(context)
+    assert isinstance(context.error, TimeoutError)
 
 
 async def test_the_sooner_deadline_wins():
