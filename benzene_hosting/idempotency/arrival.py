@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 from benzene import Context, Headers, Next
-from benzene.lazy import lazy
 from benzene_hosting.host import Host
 from benzene_hosting.idempotency.identity import is_read
 
@@ -78,18 +77,22 @@ class _WatchedHeaders(Headers):
         return super().pop(name, *default)
 
     def __iter__(self) -> Iterator[str]:
-        self.asked.add("*")
+        if _application_reads():
+            self.asked.add("*")
         return super().__iter__()
 
     def items(self) -> Any:
-        self.asked.add("*")
+        if _application_reads():
+            self.asked.add("*")
         return super().items()
 
-    def __copy__(self) -> Headers:
-        """`Retry` gives each attempt a copy."""
-        twin = self.lowered(super().items())
-        vars(twin).update(vars(self))
-        return twin
+
+def _application_reads() -> bool:
+    """Whether the code that called this function's caller is other than the framework's."""
+    frame: Any = sys._getframe(2)
+    while (module := frame.f_globals.get("__name__", "")) == Headers.__module__:
+        frame = frame.f_back
+    return not module.startswith(("benzene.", "benzene_hosting."))
 
 
 @cache
@@ -99,8 +102,7 @@ def _watched(cls: Any) -> type:
     class Watched(cls):  # type: ignore[misc]
         @property
         def native(self) -> Any:
-            reader = sys._getframe(1).f_globals.get("__name__", "")
-            if not reader.startswith(("benzene.", "benzene_hosting.")):
+            if _application_reads():
                 self.items[Arrival].native_read = True
             return self.__dict__["native"]
 
@@ -108,9 +110,16 @@ def _watched(cls: Any) -> type:
         def native(self, value: Any) -> None:
             self.__dict__["native"] = value
 
-        @lazy
+        @property
         def headers(self) -> Any:
-            return self.items[Arrival].watch(super().headers)
+            if "headers" not in self.__dict__:
+                self.headers = super().headers
+            return self.__dict__["headers"]
+
+        @headers.setter
+        def headers(self, value: Any) -> None:
+            """`Retry` gives each attempt its own."""
+            self.__dict__["headers"] = self.items[Arrival].watch(value) if type(value) is Headers else value
 
     Watched.__name__ = cls.__name__
     return Watched

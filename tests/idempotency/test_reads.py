@@ -185,6 +185,16 @@ async def test_a_grpc_peer_counts_if_it_was_read(reads, status):
     assert found == ["ok", "ok", status]
 
 
+async def test_a_forwarded_address_in_grpc_metadata_counts_if_it_was_read():
+    async def one(request: Note, context: Context) -> Result[Note]:
+        return Result.ok(Note(text=context.headers["x-forwarded-for"]))
+
+    async with serving(lambda app: app.use(Idempotency(store=MemoryIdempotencyStore())), One=one) as stub:
+        calls = (stub.One(pb.Note(), metadata=[*KEY.items(), ("x-forwarded-for", each)]) for each in "aba")
+        found = [(await call.trailing_metadata())["benzene-status"] for call in calls]
+    assert found == ["ok", "conflict", "ok"]
+
+
 class Foreign:
     __module__ = "some_library"
 
