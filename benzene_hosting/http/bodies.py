@@ -1,11 +1,10 @@
 """Reads request bodies, within limits on each one's size and pauses, and a memory budget for all."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
 from typing import Any
 
 from benzene import PayloadError, Result
-from benzene.container.shield import resume
+from benzene.timers import TimeLimit
 from benzene_hosting.http.asgi import Receive, Refusal
 from benzene_hosting.parts.budget import SMALL_REQUEST, MemoryBudget
 
@@ -82,21 +81,11 @@ class BodyReader:
 
     async def _receive(self, receive: Receive) -> MutableMapping[str, Any]:
         """A client that has stalled or vanished would keep its share of the limits for ever."""
-        received: list[MutableMapping[str, Any]] = []
-        # A timer costs more than a body that has arrived, so it is set only once `receive` waits.
-        steps = _receive_into(received, receive).__await__()
-        waited = next(steps, None)
-        if not received:
-            try:
-                async with asyncio.timeout(self._longest_pause):
-                    await resume(steps, waited)
-            except TimeoutError:
-                raise Refusal(408, self._stalled, (b"connection", b"close")) from None
-        return received[0]
+        try:
+            with TimeLimit(self._longest_pause):
+                return await receive()
+        except TimeoutError:
+            raise Refusal(408, self._stalled, (b"connection", b"close")) from None
 
     def _too_large(self) -> Refusal:
         return Refusal(413, Result.bad_request(f"The body is over the limit of {self._limit} bytes."))
-
-
-async def _receive_into(received: list[MutableMapping[str, Any]], receive: Receive) -> None:
-    received.append(await receive())
