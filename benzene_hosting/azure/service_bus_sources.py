@@ -184,9 +184,8 @@ class Messages(_Source):
 
     async def _round(self) -> None:
         async with self._turn:
-            await asyncio.sleep(
-                0
-            )  # Messages that have just come, and never wait, are then in this round too.
+            # Messages that have just come, and whose handlers never wait, are then in this round too.
+            await asyncio.sleep(0)
             calls, self._waiting = self._waiting, []
             # The SDK reopens a broken link on its next call, and two calls must not do that at once.
             while calls and self._broken:

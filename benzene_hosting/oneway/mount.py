@@ -171,9 +171,8 @@ async def _work_through(
     timer = None if deadline is None else loop.call_later(deadline - time.monotonic(), expire)
     try:
         await own
-        for helper in reversed(
-            helpers
-        ):  # The last to begin is likely the last to end, so one wait is enough.
+        # The last to begin is likely the last to end, and one wait is then enough.
+        for helper in reversed(helpers):
             if not helper.done():
                 await asyncio.wait([helper])
     except asyncio.CancelledError:
