@@ -20,6 +20,7 @@ from benzene.dispatch.versions import Target
 from benzene.errors import InvocationFailed, PayloadError
 from benzene.logs import log
 from benzene.results import Result
+from benzene.timers import TimeLimit
 from benzene.topics import Topic
 
 NO_RESULT: Result[Any] = Result.unexpected_error("The pipeline ended without a result.")
@@ -222,8 +223,8 @@ class Invoker:
         callbacks, context._callbacks = context._callbacks, ()
         for callback in reversed(callbacks):
             try:
-                if inspect.isawaitable(pending := callback(context.result)):
-                    async with asyncio.timeout(self._container.close_timeout):
+                if (pending := callback(context.result)) is not None and inspect.isawaitable(pending):
+                    with TimeLimit(self._container.close_timeout):
                         await pending
             except (Exception, asyncio.CancelledError) as error:
                 log.error("An on_completed callback failed", exc_info=error)

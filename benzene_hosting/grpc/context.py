@@ -1,10 +1,10 @@
 """The context of a gRPC call."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from benzene import Context, Headers, Topic
+from benzene.lazy import lazy
 from benzene_hosting.grpc.metadata import read_metadata
 
 
@@ -24,7 +24,7 @@ class GrpcContext(Context):
         self.native = native
         self.method = method
 
-    @cached_property
+    @lazy
     def headers(self) -> Headers:
         names, pairs = self.invoker.names, self.native.invocation_metadata()
         headers = read_metadata(pairs)

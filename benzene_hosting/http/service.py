@@ -169,24 +169,26 @@ class HttpService:
 
     async def _invoke(self, context: Context, endpoint: Endpoint, receive: Receive, send: Send) -> None:
         """Run the pipeline while watching for the client to leave, and answer."""
-        task: Any = asyncio.current_task()
-        watcher = DisconnectWatcher(context, receive, task, _abandon)
-        if buffered := BUFFERED in context.native:
+        watcher = None
+        if BUFFERED in context.native:
             context.deadline = context.native.get(DEADLINE)
+        else:
+            task: Any = asyncio.current_task()
+            watcher = DisconnectWatcher(context, receive, task, _abandon)
         if context.body is None:
             # `receive` has one reader at a time, so watching begins where the body ends.
-            context.body = self._bodies.lines(receive, None if buffered else watcher.start)
-        elif not buffered:
+            context.body = self._bodies.lines(receive, watcher.start if watcher else None)
+        elif watcher:
             watcher.start()
         try:
             await (self._envelopes if endpoint.topic is None else self._routes).invoke(context)
         except asyncio.CancelledError:
-            if watcher.stop() and not task.uncancel():
+            if watcher and watcher.stop() and not task.uncancel():
                 return
             # If the grace period is over, the caller is still owed the outcome, which may be a commit.
             if not self._host.health.draining or context.result is None:
                 raise
-        else:
+        if watcher:
             watcher.stop()
         await self.responder.answer(context, endpoint.health, send)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from benzene import Clock, Result
 from benzene.logs import log
+from benzene.timers import TimeLimit
 from benzene_hosting.idempotency.record import Record, write_record
 from benzene_hosting.idempotency.store import IdempotencyStore
 from benzene_hosting.parts import Backoff
@@ -32,7 +33,7 @@ class Terms(NamedTuple):
     async def swap(self, key: str, expected: bytes, record: bytes | None, seconds: float) -> bytes | None:
         if self.store.local:
             return await self.store.swap(key, expected, record, seconds)
-        async with asyncio.timeout(self.store_timeout):
+        with TimeLimit(self.store_timeout):
             return await self.store.swap(key, expected, record, seconds)
 
 

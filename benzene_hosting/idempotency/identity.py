@@ -44,7 +44,7 @@ class Identifier:
 
     def identify(self, context: Context) -> Identity | None:
         """`None` for a message with no key."""
-        if given := self._given_key(context):
+        if given := context.headers.get(self._header):
             key = former_key = str(given)
         elif context.message_id and not context.caller_waits:
             key = str(context.message_id)
@@ -58,14 +58,6 @@ class Identifier:
         request = Record(1, fingerprint, appended_at=0 if given else context.appended_at)
         former = partial(self._former_fingerprint, context, principal, former_key)
         return Identity(key, *self._names(context, principal, key, former_key), request, former)
-
-    def _given_key(self, context: Context) -> str | None:
-        """A request with no key is spared the decoding of its headers."""
-        is_raw = "headers" not in context.__dict__ and hasattr(context, "route_values")
-        if is_raw and self._header.encode() not in b" ".join(dict(context.native["headers"])).lower():
-            return None
-        key: str | None = context.headers.get(self._header)
-        return key
 
     def _names(self, context: Context, principal: Any, key: str, former_key: str) -> tuple[str, str]:
         own = self._caller and str(self._caller(context))

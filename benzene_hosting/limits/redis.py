@@ -1,9 +1,9 @@
 """Token buckets in Redis."""
 
-import asyncio
 import math
 
 from benzene.logs import log
+from benzene.timers import TimeLimit
 from benzene_hosting.configuration import Seconds
 from benzene_hosting.host import Host
 from benzene_hosting.limits.store import MemoryRateLimitStore, Rate, RateLimitStore
@@ -50,7 +50,7 @@ class RedisRateLimitStore(RateLimitStore, RedisStore):
             return None
         key, interval = f"benzene:rate:v1:{rate.name}:{bucket}", round(rate.interval * 1e6) or 1
         try:
-            async with asyncio.timeout(self.timeout):
+            with TimeLimit(self.timeout):
                 wait: int = await self.run_script(_TAKE, key, b"%d" % interval, b"%d" % rate.size, action)
             return wait / 1e6
         except Exception as error:
