@@ -7,7 +7,9 @@ from typing import Any, Self
 from benzene.topics import Topic
 
 # These are called for each message, and `super()` costs more than they do.
-_new, _get, _has, _pop, _update = dict.__new__, dict.get, dict.__contains__, dict.pop, dict.update
+_new, _get, _set, _has = dict.__new__, dict.get, dict.__setitem__, dict.__contains__
+_pop, _update = dict.pop, dict.update
+_BINARY = (bytes, bytearray)
 
 
 class Headers(dict[str, str]):
@@ -35,9 +37,12 @@ class Headers(dict[str, str]):
     @classmethod
     def of(cls, items: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None) -> Self:
         """Headers from native metadata. Bytes are UTF-8 (U+FFFD where invalid); nulls are left out."""
-        pairs = items.items() if isinstance(items, Mapping) else items or ()
         headers = _new(cls)
-        _update(headers, {_text(name).lower(): _text(value) for name, value in pairs if value is not None})
+        # A list is asked for first, since the test for a `Mapping` costs as much as a header.
+        pairs = items.items() if type(items) is not list and isinstance(items, Mapping) else items or ()
+        for name, value in pairs:
+            if value is not None:
+                _set(headers, (name if type(name) is str else _text(name)).lower(), _text(value))
         if isinstance(items, Headers):
             headers._repeats = items._repeats
         return headers
@@ -78,7 +83,7 @@ class Headers(dict[str, str]):
         name = name.lower()
         if self._repeats:
             self._repeats = tuple(pair for pair in self._repeats if pair[0] != name)
-        dict.__setitem__(self, name, value)
+        _set(self, name, value)
 
     def __delitem__(self, name: str) -> None:
         super().__delitem__(name.lower())
@@ -110,7 +115,7 @@ class Headers(dict[str, str]):
 def _text(value: object) -> str:
     if type(value) is str:
         return value
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, _BINARY):
         return value.decode("utf-8", "replace")
     return str(value).lower() if isinstance(value, bool) else str(value)
 

@@ -7,15 +7,14 @@ from typing import Any
 from benzene.dispatch.pipeline import Step
 from benzene.logs import log
 from benzene.outbound.context import SendContext, SendRefused, Undelivered
-from benzene.outbound.deadlines import Deadline, SharedTimer
 from benzene.results import Result
+from benzene.timers import TimeLimit
 
 
 def bottom_step(
     transport: Callable[[SendContext], Awaitable[Result[Any]]], *, serializes: bool = True
 ) -> Step:
     """Wrap a transport's send, so that it keeps the deadline and answers with a result."""
-    timer = SharedTimer()
 
     async def step(send: SendContext) -> None:
         if serializes:
@@ -24,7 +23,9 @@ def bottom_step(
             send.headers.setdefault(send.names.idempotency_key, send.message_id)
         send.retry_after, send.outcome_unknown = None, False
         try:
-            with Deadline(timer, send.deadline):
+            if (left := send.time_left) <= 0:
+                raise TimeoutError
+            with TimeLimit(left):
                 send.result = await transport(send)
         except TimeoutError:
             send.result = Result.timeout(f"Sending {send.topic.id!r} did not finish in time.")

@@ -1,4 +1,4 @@
-"""A send's time limit, whether it is shorter or longer than the wait for the shared timer."""
+"""A send's time limit, which shares a timer with others until the send is slow."""
 
 import asyncio
 from collections.abc import AsyncIterator
