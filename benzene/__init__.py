@@ -18,6 +18,7 @@ from benzene.results import Error, Result, Status
 from benzene.scope import Scope
 from benzene.serialization import JsonSerializer, Serializer
 from benzene.topics import Topic
+from benzene.upload import Upload
 
 __all__ = [
     "Clock",
@@ -46,6 +47,7 @@ __all__ = [
     "Status",
     "StreamContext",
     "Topic",
+    "Upload",
     "VersionSelector",
     "message",
 ]

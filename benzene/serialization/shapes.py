@@ -20,6 +20,7 @@ from benzene.serialization.generation import cannot_carry, core_schema_of
 from benzene.serialization.limits import hashed_part
 from benzene.serialization.names import dumped_names, fold, name_fields
 from benzene.serialization.pydantic_internals import is_pydantics, is_secret, is_users_wrap
+from benzene.upload import WRITTEN_AS_READ
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -196,6 +197,8 @@ class TypeShape:
         if MESSAGE in node.get("metadata", ()):
             self.open = True
             return Leaf("message", node | {"cls": node["metadata"][MESSAGE]}, outer)
+        if WRITTEN_AS_READ in node.get("metadata", ()) and not self._as_python:
+            return None
         custom = node.get("serialization", {})
         # A wrap serializer changes the JSON, but its handler still needs a value of the declared type.
         if self._writing and _has_own_serializer(node) and not (self._as_python and is_users_wrap(custom)):
