@@ -16,7 +16,7 @@ nav:
   - The model: [handlers.md, container.md, configuration.md, payloads.md, versioning.md, contract.md, sending.md]
   - Transports:
       - http.md
-      - Forms and uploads: forms.md
+      - forms.md
       - grpc.md
       - mcp.md
       - consumers.md
