@@ -59,10 +59,10 @@ async def finalise(
     if thread is not None and thread.busy:
         try:
             await _within(limit, thread.idle())
-        except TimeoutError as error:
+        except (TimeoutError, asyncio.CancelledError):  # The latter if a cancellation was put off meanwhile.
             # Objects cannot be closed under a handler that is still running, so roll back once it ends.
             _later(_finalise_when_idle(finalisers, thread, limit))
-            return error
+            return TimeoutError("The handler's thread is still running.")
     first: BaseException | None = None
     while finalisers:
         try:
