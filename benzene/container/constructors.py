@@ -35,8 +35,6 @@ class Constructors:
 
     def run(self) -> None:
         """Call it on the scope's thread."""
-        cache = self._scope.cache
         for node, arguments, slot in self._waiting:
-            value = cache[node] if node in cache else node.build(*[each[0] for each in arguments])
-            slot.append(cache.setdefault(node, value) if node.scoped else value)
+            slot.append(self._scope.construct(node, [each[0] for each in arguments]))
         self._waiting.clear()

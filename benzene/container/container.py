@@ -64,7 +64,7 @@ class Container(ScopeFactory):
         self.root = ServiceScope(self)
         for node in order:
             node.forget()
-        self.shared = self._built_singletons()
+        self.shared, self.borrowed = self._built_singletons(), {}
         for provider in foreign:
             if isinstance(provider, providers.BaseSingleton) and _ends_with_host(provider):
                 provider.reset()

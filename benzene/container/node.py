@@ -60,7 +60,7 @@ class Node:
         #: A user's own provider, which is neither wired nor closed.
         self.foreign = isinstance(implementation, providers.Provider)
         #: That provider keeps the singleton, so it is asked each time, in case it has been reset.
-        self.kept_elsewhere = isinstance(implementation, KEEPERS)
+        self.kept_elsewhere = lifetime is Lifetime.SINGLETON and isinstance(implementation, KEEPERS)
         #: Gives the product, from the values of the dependencies.
         self.build: Callable[..., Any] = implementation
         #: Calling `build` is all there is to do: nothing to await, enter or close.

@@ -42,6 +42,8 @@ class ScopeFactory:
         self.close_timeout = close_timeout
         #: Instances and singletons by id, which no scope may close. They are held, so that no id is reused.
         self.shared = self._built_singletons()
+        #: The latest object of each singleton that a user's provider keeps. No scope may close these either.
+        self.borrowed: dict[Node, Any] = {}
         #: The task that is building each singleton.
         self.builders: dict[Node, asyncio.Task[Any] | None] = {}
         #: The scope of the singletons.
@@ -138,6 +140,13 @@ class ServiceScope(Scope):
         value = cache[node] = node.build(*arguments)
         return value
 
+    def construct(self, node: Node, arguments: list[Any]) -> Any:
+        """Build a plain node on the scope's thread, unless a call ahead of this one has."""
+        if not node.scoped:
+            return node.build(*arguments)
+        cache = self.cache
+        return cache[node] if node in cache else cache.setdefault(node, node.build(*arguments))
+
     async def _overridden(self, node: Node) -> Any:
         value = self._call_provider(node.provider.last_overriding)
         if inspect.iscoroutine(value) or asyncio.isfuture(value):
@@ -161,15 +170,19 @@ class ServiceScope(Scope):
                 waited_for.set()
 
     async def _build_singleton(self, node: Node) -> Any:
+        factory = self._factory
+        if self.closed and node in factory.borrowed:  # Another singleton needs it in order to close.
+            return factory.borrowed[node]
         if on_event_loop():
-            self._factory.builders[node] = asyncio.current_task()
+            factory.builders[node] = asyncio.current_task()
         try:
             value = await self._build(node)
         finally:
-            self._factory.builders.pop(node, None)
-        self._factory.shared[id(value)] = value
-        if not node.kept_elsewhere:
-            node.value = value
+            factory.builders.pop(node, None)
+        if node.kept_elsewhere:
+            factory.borrowed[node] = value
+        else:
+            node.value = factory.shared[id(value)] = value
         return value
 
     async def _build(self, node: Node) -> Any:
@@ -179,6 +192,8 @@ class ServiceScope(Scope):
         if self.closed:
             raise RuntimeError(f"The scope closed before {node} was built.")
         if self.thread and node.threaded and not node.awaits and not node.foreign:
+            if node.plain:
+                return await self.thread.run(self.construct, node, arguments)
             value, pending = await self.thread.run(self._call, node, arguments, True)
         else:
             value, pending = self._call(node, arguments, False)
@@ -202,7 +217,7 @@ class ServiceScope(Scope):
                 [finaliser] if finaliser else [], None, InvocationFailed(), self._factory.close_timeout
             )
             raise RuntimeError(f"The scope closed while {node} was being built.")
-        self._keep(value, finaliser)
+        self._keep(node, value, finaliser)
         return value
 
     def _call(self, node: Node, arguments: list[Any], on_thread: bool) -> tuple[Any, bool]:
@@ -211,7 +226,7 @@ class ServiceScope(Scope):
         if _enters_async(node, value) or (inspect.isawaitable(value) and _is_pending(node, value, arguments)):
             return value, True
         value, finaliser = self._take(node, value, arguments, on_thread)
-        self._keep(value, finaliser)
+        self._keep(node, value, finaliser)
         return value, False
 
     def _call_provider(self, provider: Any) -> Any:
@@ -231,11 +246,11 @@ class ServiceScope(Scope):
         closer = None if node.foreign else closer_of(value.__class__)
         if closer is None or id(value) in self._factory.shared or id(value) in self._built:
             return value, None
-        if any(value is argument for argument in arguments):
+        if any(value is each for each in (*arguments, *self._factory.borrowed.values())):
             return value, None
         return value, Finaliser(getattr(value, closer), False, on_thread)
 
-    def _keep(self, value: Any, finaliser: Finaliser | None) -> None:
+    def _keep(self, node: Node, value: Any, finaliser: Finaliser | None) -> None:
         if finaliser is not None:
             finalisers = [finaliser]
             for guard in self._factory.guards:
@@ -243,7 +258,7 @@ class ServiceScope(Scope):
                     at = finalisers.index(finaliser)
                     finalisers[at : at + 1] = guarded
             self.finalisers += finalisers
-        if finaliser is not None or closer_of(value.__class__):
+        if finaliser is not None or (not node.kept_elsewhere and closer_of(value.__class__)):
             self._built[id(value)] = value
 
     def close(self, failure: InvocationFailed | None = None) -> Coroutine[Any, Any, BaseException | None]:

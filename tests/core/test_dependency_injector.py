@@ -1,10 +1,12 @@
 """Registrations are real providers, and existing dependency-injector code joins the host."""
 
 import asyncio
+import gc
 import sqlite3
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
@@ -12,7 +14,7 @@ import pytest
 from dependency_injector import containers, providers
 from dependency_injector.wiring import Provide, inject
 
-from benzene import Context, Result, StartupError
+from benzene import Context, Result, Scope, StartupError
 from benzene_hosting import HostBuilder
 from tests.support import startup, startup_error
 
@@ -381,3 +383,45 @@ async def test_resetting_an_adopted_containers_singleton_reaches_handlers():
         first = await host.get(Pool)
         legacy.pool.reset()
         assert (await host.invoke("same")).payload is True and await host.get(Pool) is not first
+
+
+async def test_what_a_users_provider_has_let_go_of_is_neither_kept_nor_closed():
+    provider, sessions = providers.Singleton(Session, None), weakref.WeakSet()
+
+    async def note(request: None, session: Session, same: Annotated[Session, "same"]) -> None:
+        assert session is same
+        sessions.add(session)
+
+    def services(services):
+        services.add_singleton(Session, provider)
+        services.add_scoped(Annotated[Session, "same"], lambda: provider())
+
+    async with build(services, note) as host:
+        for _ in range(5):
+            provider.reset()
+            assert (await host.invoke("note")).is_successful
+        gc.collect()
+        assert list(sessions) == [provider()] and not provider().closed
+
+
+async def test_a_singleton_that_is_closing_still_gets_what_a_users_provider_keeps():
+    provider, flushed = providers.Singleton(Pool), []
+
+    class Buffer:
+        def __init__(self, scope: Scope) -> None:
+            self.scope = scope
+
+        async def aclose(self):
+            async with self.scope.child() as child:
+                flushed.append((await child.get(Session)).pool)
+
+    async def note(request: None, buffer: Buffer, session: Session) -> None: ...
+
+    def services(services):
+        services.add_singleton(Pool, provider)
+        services.add_singleton(Buffer)
+        services.add_scoped(Session)
+
+    async with build(services, note):
+        pass
+    assert flushed == [provider()]

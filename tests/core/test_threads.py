@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benzene import Context, Result, message
+from benzene import Context, InvocationFailed, Result, message
 from benzene_hosting import HostBuilder
 from benzene_hosting.auth import ApiKeyAuth
 from benzene_hosting.aws import AwsLambda, Sqs
@@ -163,3 +163,60 @@ async def test_the_applications_own_calls_and_a_queues_messages_wait_for_a_threa
     async with LambdaTestHost(app, config=config) as host:
         event = {"Records": [sqs_record("report", {}) for _ in range(10)]}
         assert await host.event(event) == {"batchItemFailures": []}
+
+
+@pytest.mark.parametrize("asks_first", [True, False])
+async def test_a_scoped_class_is_built_once_when_another_task_asks_for_it_too(asks_first):
+    built, seen, both_queued = [], [], threading.Event()
+
+    class Orders:
+        def __init__(self):
+            built.append(self)
+            both_queued.wait(60)
+
+    def handler(request: int, orders: Orders) -> None:
+        seen.append(orders)
+
+    async def audit(context, next):
+        asks = [context.scope.get(Orders), next()]
+        both = asyncio.gather(*(asks if asks_first else reversed(asks)))
+        asyncio.get_running_loop().call_soon(both_queued.set)
+        seen.extend(filter(None, await both))
+
+    app = startup(lambda app: app.use(audit).add_handler(handler, "a"), lambda s: s.add_scoped(Orders))
+    async with HostBuilder(app).build() as host:
+        assert (await host.invoke("a", 1)).status == "accepted"
+    assert len(built) == 1 and seen == built * 2
+
+
+async def test_a_thread_that_outlasts_closing_is_rolled_back_and_freed_however_often_it_is_cancelled(free):
+    class Work: ...
+
+    threads, began = [], threading.Event()
+
+    def work() -> Iterator[Work]:
+        threads.append(threading.get_ident())
+        try:
+            yield Work()
+        except InvocationFailed:
+            threads.append(threading.get_ident())
+
+    def stuck(request: int, work: Work) -> None:
+        began.set()
+        free.wait(60)
+
+    def other(request: int) -> None: ...
+
+    app = startup(
+        lambda app: app.add_handler(stuck, "stuck").add_handler(other, "other"),
+        lambda services: services.add_scoped(Work, work),
+    )
+    config = {"benzene:host:threads": 1, "benzene:host:close_timeout": 0.1}
+    async with HostBuilder(app).with_config(config).build() as host:
+        call = asyncio.create_task(host.invoke("stuck", 1))
+        await asyncio.to_thread(began.wait)
+        while call.cancel():  # As an anyio cancel scope does.
+            await asyncio.sleep(0)
+        free.set()
+        await asyncio.wait_for(host.invoke("other", 1), 10)
+    assert call.cancelled() and threads == threads[:1] * 2
