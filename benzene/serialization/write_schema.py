@@ -110,7 +110,7 @@ class WriteSchema:
         if kind == "bytes" and "ser_json_bytes" not in config:
             return _plain(_write_base64)
         # Equal values are one key, so in a union the table would claim those of other options.
-        if kind == "enum" and node.get("sub_type") in ("str", "int") and not self._shape.unions:
+        if kind == "enum" and not self._shape.unions and _equals_its_values(node):
             values = _EnumValues(node["cls"])
             return _plain(values.__getitem__) | {"return_schema": {"type": node["sub_type"]}}
         if kind == "function-after" and (cls := node.get("metadata", {}).get(STRUCT)):
@@ -188,6 +188,13 @@ def _write_duration(value: Any) -> str:
 def _write_base64(value: Any) -> str:
     _expect(value, bytes | bytearray)
     return binascii.b2a_base64(value, newline=False).decode()
+
+
+def _equals_its_values(enum: Node) -> bool:
+    """Whether the members can be keys. A `__new__` or `__eq__` of the enum's own may make two of them equal."""
+    base = {"str": str, "int": int}.get(enum.get("sub_type", ""))
+    cls = enum["cls"]
+    return base is not None and cls.__eq__ is base.__eq__ and all(member == member.value for member in cls)
 
 
 class _EnumValues(dict[Any, Any]):

@@ -129,6 +129,26 @@ def test_an_enum_is_written_as_its_value():
     assert write([pydantic.RootModel[Size](Size.SMALL)], list[Size]) == '["s"]'
 
 
+def test_members_that_compare_unlike_their_values_are_told_apart():
+    class Priority(int, Enum):
+        def __new__(cls, value, label):
+            member = int.__new__(cls)  # So each member equals 0.
+            member._value_, member.label = value, label
+            return member
+
+        LOW = 1, "Low"
+        HIGH = 2, "High"
+
+    class Code(StrEnum):
+        OK = "ok"
+
+        def __eq__(self, other):  # So it has no hash.
+            return self.lower() == other.lower()
+
+    assert write(list(Priority), list[Priority]) == "[1,2]"
+    assert write([Code.OK], list[Code]) == '["ok"]'
+
+
 @pytest.mark.parametrize("declared", [Size, Colour])
 @pytest.mark.parametrize("value", ["hush", 7, ["hush"], Mood.GLAD, Unrelated(password="hush")])
 def test_what_is_no_member_of_the_enum_is_refused(declared, value):
