@@ -45,6 +45,8 @@ class Contract:
     #: Gives a result its HTTP code, where the host serves HTTP.
     to_code: Callable[[Result[Any]], int] | None = None
     version_header: str = "benzene-version"
+    #: The application's statuses that have a code of their own.
+    own_statuses: Sequence[str] = ()
 
     @property
     def info(self) -> Json:

@@ -163,7 +163,15 @@ def _responses(contract: Contract, schemas: ReadAndWritten, versions: list[Opera
             content[contract.serializer.problem_content_type].append({"$ref": PREFIX + _PROBLEM})
         media = {kind: _media(options) for kind, options in content.items()}
         responses[f"{digit}XX"] = {"description": description} | ({"content": media} if media else {})
-    return responses
+    if any(code // 100 == 3 for code in _own_codes(contract)):
+        location = {"schema": {"type": "string", "format": "uri-reference"}}
+        responses.setdefault("3XX", {"description": "A redirect"})["headers"] = {"location": location}
+    return dict(sorted(responses.items()))
+
+
+def _own_codes(contract: Contract) -> list[int]:
+    to_code = contract.to_code
+    return [to_code(Result(status, True)) for status in contract.own_statuses] if to_code else []
 
 
 def _code_classes(contract: Contract) -> tuple[set[int], set[int]]:

@@ -8,6 +8,7 @@ from benzene_hosting.azure.lost_bodies import LostBodyGuard, announces_body
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.http import Http
 from benzene_hosting.http.asgi import call_buffered
+from benzene_hosting.http.cookies import with_plain_value
 from benzene_hosting.http.service import HttpService
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class HttpTrigger(Trigger):
                 joined[name] = f"{joined[name]}, {value}" if name in joined else value
         response = self._response(body, status_code=code, headers=joined)
         for cookie in cookies:
-            response.headers.add_header("set-cookie", cookie)
+            response.headers.add_header("set-cookie", with_plain_value(cookie))
         return response
 
 

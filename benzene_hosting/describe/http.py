@@ -31,6 +31,8 @@ class HttpPaths(NamedTuple):
     moved_in_code: bool
     #: The key of the singleton that chooses a response's code.
     status_codes: type[StatusCodes]
+    #: The statuses that the settings give a code.
+    own_statuses: tuple[str, ...] = ()
 
 
 def http_paths(host: Host) -> HttpPaths | None:

@@ -11,7 +11,7 @@ from benzene.contract import Contract, Operation, Route
 from benzene.contract.hashes import Json
 from benzene.dispatch.versions import Target
 from benzene.topics import RESERVED_PREFIX
-from benzene_hosting.describe.http import HttpEndpoint, http_paths
+from benzene_hosting.describe.http import HttpEndpoint, HttpPaths, http_paths
 from benzene_hosting.describe.profile import self_assessment
 from benzene_hosting.host import Host, SchemaName
 from benzene_hosting.parts import Mount
@@ -32,6 +32,7 @@ def contract_of(host: Host, *, types_only: bool = False) -> Contract:
         identity={} if types_only else _identity(host),
         serializer=host.serializer,
         to_code=host.singleton(http.status_codes).to_code if http else None,
+        own_statuses=[name for each in host.services.instances(HttpPaths) for name in each.own_statuses],
         version_header=host.names.version,
     )
 

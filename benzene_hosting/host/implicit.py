@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from benzene import Context, Scope
+from benzene import Context, PayloadError, Result, Scope
 from benzene.container.graph import Graph, Need
 from benzene.container.hints import class_of, name_of
 from benzene.container.node import Lifetime, Node
@@ -22,7 +22,12 @@ def implicit_service(graph: Graph, need: Need) -> Node | None:
     if (cls := class_of(need.key)) is None:
         return None
     if issubclass(cls, Context):
-        return _shared(graph, Node.view(Context, Lifetime.SCOPED, _context_of, graph.scope_node))
+        context = _shared(graph, Node.view(Context, Lifetime.SCOPED, _context_of, graph.scope_node))
+        if cls is Context:
+            return context
+        # The answer to `scope.get` is kept for the key, so it cannot depend on who asks.
+        narrow = partial(_context_as, cls, need.required or need.consumer is None)
+        return Node.view(cls, Lifetime.TRANSIENT, narrow, context)
     if need.key is logging.Logger:
         return Node.view(cls, Lifetime.TRANSIENT, partial(logging.getLogger, _logger_name(need.consumer)))
     # These are known by name, because importing their libraries would slow every start.
@@ -44,6 +49,16 @@ def _context_of(scope: Scope) -> Context:
     if context is None:
         raise LookupError("There is no Context here: this scope does not belong to an invocation.")
     return context
+
+
+def _context_as(cls: type[Context], required: bool, context: Context) -> Context | None:
+    """The context as a transport's own kind, such as `HttpContext`."""
+    if isinstance(context, cls):
+        return context
+    if required:
+        reason = f"The topic needs {cls.__name__}, so it is served only by that transport's own routes."
+        raise PayloadError(Result.not_implemented(reason))
+    return None
 
 
 def _bound_logger(scope: Scope) -> Any:

@@ -17,7 +17,7 @@ from benzene_hosting.host import AppBuilder, Host, new_client_session
 from benzene_hosting.http.asgi import header_value, is_header_name
 from benzene_hosting.http.routes import split_path
 from benzene_hosting.http.sender_routes import escape
-from benzene_hosting.http.statuses import HttpStatusMapper, StatusCodes
+from benzene_hosting.http.statuses import REDIRECTS, STATUS_HEADER, HttpStatusMapper, StatusCodes
 from benzene_hosting.parts import Sender
 
 if TYPE_CHECKING:
@@ -164,10 +164,12 @@ class HttpClient(Sender):
         self, send: SendContext, code: int, body: bytes, has_payload: bool = True
     ) -> Result[Any]:
         """The result of a reply that is no envelope: by its problem document, or else by its code."""
-        status = self._statuses.status_of(code)
+        status = self._statuses.status_of(code) if code not in REDIRECTS else self._redirect_status(code)
         succeeded = status in SUCCESS_STATUSES or (code < 300 and status not in FAILURE_TITLES)
         # A peer's own mapper may give a failure any code, even 200.
         is_problem = "application/problem+" in send.reply_headers.get("content-type", "").lower()
+        if code in REDIRECTS and not is_problem and (own := _own_success(send)):
+            status, succeeded = own, True
         if succeeded and not is_problem:
             return send.read_reply(status, body if has_payload else None)
         send.read_retry_after()
@@ -185,6 +187,17 @@ class HttpClient(Sender):
             redirect = " Redirects are not followed." if 300 <= code < 400 else ""
             return Result.unexpected_error(f"The peer answered HTTP {code}.{redirect}")
         return Result.failure(status)
+
+    def _redirect_status(self, code: int) -> str:
+        """What this application means by a redirect of its own says nothing of a stranger's."""
+        status = self._statuses.status_of(code)
+        return Status.UNEXPECTED_ERROR if self._statuses.is_listed(status) else status
+
+
+def _own_success(send: SendContext) -> str | None:
+    """The status of a redirect that the peer's handler gave, and so committed. Any other may be to a sign-in page."""
+    status: str | None = send.reply_headers.get(STATUS_HEADER)
+    return None if status in FAILURE_TITLES else status
 
 
 def _respelt(target: str, location: str) -> str | None:

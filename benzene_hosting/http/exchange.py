@@ -4,8 +4,9 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qs
 
 from benzene import Context, Headers, PayloadError, Result, Serializer, Topic
@@ -66,6 +67,46 @@ class HttpContext(Context):
         except ValueError:
             reason = f"The query must be UTF-8, with at most {MAX_QUERY_FIELDS} values."
             raise PayloadError(Result.bad_request(reason)) from None
+
+    @lazy
+    def cookies(self) -> Mapping[str, str]:
+        """The request's cookies, decoded. They are the caller's text: nothing here is signed."""
+        from benzene_hosting.http.cookies import read_cookies  # It imports http.cookies and email.utils.
+
+        return MappingProxyType(read_cookies(self.headers.get("cookie", "")))
+
+    def set_cookie(
+        self,
+        name: str,
+        value: str,
+        *,
+        max_age: int | timedelta | None = None,
+        expires: datetime | None = None,
+        path: str = "/",
+        domain: str | None = None,
+        secure: bool = True,
+        httponly: bool = True,
+        samesite: Literal["lax", "strict", "none"] = "lax",
+    ) -> None:
+        """Add a cookie to the response. Raises `ValueError` for one that a browser would not send back."""
+        from benzene_hosting.http.cookies import write_cookie
+
+        if self.stream_format is not None:
+            raise RuntimeError("The response has begun. Set cookies before the handler returns its stream.")
+        cookie = write_cookie(name, value, max_age, expires, path, domain, secure, httponly, samesite)
+        self.response_headers.add("set-cookie", cookie)
+
+    def delete_cookie(
+        self,
+        name: str,
+        *,
+        path: str = "/",
+        domain: str | None = None,
+        secure: bool = True,
+        samesite: Literal["lax", "strict", "none"] = "lax",
+    ) -> None:
+        """Have the browser forget a cookie. Give the arguments that it was set with."""
+        self.set_cookie(name, "", max_age=0, path=path, domain=domain, secure=secure, samesite=samesite)
 
 
 class _Names(dict[bytes, str]):

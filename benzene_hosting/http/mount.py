@@ -5,7 +5,7 @@ from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.http.browser import add_browser
 from benzene_hosting.http.service import HttpService
 from benzene_hosting.http.settings import HttpSettings
-from benzene_hosting.http.statuses import HttpStatusMapper
+from benzene_hosting.http.statuses import HttpStatusMapper, add_statuses, read_statuses
 from benzene_hosting.parts import CarriedHeader
 
 _PROFILE_PATHS = ("invoke_path", "health_path", "spec_path", "spec_ui_path")
@@ -21,12 +21,13 @@ class Http(HttpSettings):
             for declared in app.find_declared(Http)
             for path in _PROFILE_PATHS
         )
-        app.services.add_instance(
-            HttpPaths, HttpPaths(self.invoke_path, self.health_path, self.spec_path, moved, HttpStatusMapper)
-        )
+        paths = (self.invoke_path, self.health_path, self.spec_path)
+        app.services.add_instance(HttpPaths, HttpPaths(*paths, moved, HttpStatusMapper, tuple(self.statuses)))
         add_browser(app, self)
 
     def bind(self, host: Host) -> None:
+        if codes := read_statuses({http.section: http.statuses for http in host.find_parts(Http)}):
+            add_statuses(host.singleton(HttpStatusMapper), codes)
         carried = (header.name for header in host.services.instances(CarriedHeader))
         self.carried_headers = list(dict.fromkeys([*self.carried_headers, *carried]))
         self.service = HttpService(host, self)

@@ -15,7 +15,7 @@ from benzene.serialization import fold
 from benzene_hosting.host import Host
 from benzene_hosting.http.asgi import BUFFERED, RawHeaders, Refusal, Response, Send, encode_headers, respond
 from benzene_hosting.http.exchange import HttpContext
-from benzene_hosting.http.statuses import STANDARD, HttpStatusMapper, StatusCodes
+from benzene_hosting.http.statuses import REDIRECTS, STANDARD, STATUS_HEADER, HttpStatusMapper, StatusCodes
 from benzene_hosting.http.streams import EVENTS, StreamFormat, event
 
 _UNHEALTHY = Result.service_unavailable()
@@ -45,6 +45,8 @@ class Responder:
             own = context.response_headers
             if not result.is_successful:
                 own.pop("content-type", None)
+            elif code in REDIRECTS:
+                own[STATUS_HEADER] = result.status
             headers = ([] if "content-type" in own else headers) + encode_headers(own)
         return respond(context.native, send, code, headers, body)
 

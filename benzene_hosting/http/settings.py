@@ -67,6 +67,8 @@ class HttpSettings(Mount):
     ignore_case: bool = False
     #: Route parameters that are read from `context.route_values`, and so need no field in the request.
     context_parameters: list[str] = field(default_factory=list)
+    #: Codes for the application's own statuses, such as `{"see-other": 303}`, or other codes for standard ones.
+    statuses: dict[str, int] = field(default_factory=dict)
     cors: Cors = field(default_factory=Cors)
     #: Globs of the topics that the envelope endpoint reaches, besides the reserved ones.
     invoke_topics: list[str] = field(default_factory=list)

@@ -1,9 +1,13 @@
 """Statuses as HTTP codes, and back."""
 
+from collections.abc import Mapping
 from typing import Any, Final
 
 from benzene import Result, Status
+from benzene.errors import Problems
 from benzene.logs import log
+from benzene.results import FAILURE_TITLES, SUCCESS_STATUSES
+from benzene.serialization import fold
 
 _CODES: Final[dict[str, int]] = {
     Status.OK: 200,
@@ -33,21 +37,78 @@ _STATUSES: Final = {code: status for status, code in _CODES.items()} | {
     408: Status.TIMEOUT,
     502: Status.SERVICE_UNAVAILABLE,
 }
+_FINAL_CODES: Final = range(200, 600)
+REDIRECTS: Final = frozenset(range(300, 400)) - {304}
+#: Names the status of a redirect that a handler gave. A sender cannot otherwise tell it from a proxy's.
+STATUS_HEADER: Final = "benzene-status"
 
 
 class HttpStatusMapper:
     """Used by the servers, the gateways and the senders alike."""
 
+    # `add_statuses` sets these, so that a subclass keeps the settings whatever its constructor does.
+    _codes: Mapping[str, int] = _CODES
+    _statuses: Mapping[int, str] = _STATUSES
+    #: The application's own statuses, by their folded names.
+    _own_codes: Mapping[str, int] = {}
+
     def to_code(self, result: Result[Any]) -> int:
-        return _CODES.get(result.status) or (200 if result.is_successful else 500)
+        if code := self._codes.get(result.status):
+            return code
+        code = self._own_codes.get(fold(result.status), 0)
+        if result.is_successful:
+            return code or 200
+        return code if code >= 300 else 500  # A failure must not pass for a success.
 
     def from_code(self, code: int) -> str:
         """The status of a reply that names none of its own."""
-        return _STATUSES.get(code, Status.UNEXPECTED_ERROR)
+        return self._statuses.get(code, Status.UNEXPECTED_ERROR)
 
 
 STANDARD: Final = HttpStatusMapper()
-_FINAL_CODES: Final = range(200, 600)
+
+
+def read_statuses(settings: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
+    """The `statuses` settings of each section, checked and merged. One mapper serves them all."""
+    names = {fold(status): status for status in _CODES}
+    codes: dict[str, int] = {}
+    problems = Problems()
+    for section, given in settings.items():
+        own = {}
+        for key, code in given.items():
+            # A shell's variable cannot have a hyphen, so SEE_OTHER stands for see-other.
+            spelt = key.lower().replace("_", "-") if key.isupper() else key
+            own[names.setdefault(fold(key), spelt)] = code
+        for status, code in own.items():
+            allowed = _allowed_codes(status)
+            if not status.strip() or not (status.isascii() and status.isprintable()):
+                problems.append(f"{section}:statuses has {status!r}. Name a status in ASCII, as see-other.")
+            elif code not in allowed:
+                problems.append(
+                    f"{section}:statuses gives {status} the code {code}. "
+                    f"It needs one from {allowed[0]} to {allowed[-1]}."
+                )
+            elif codes.setdefault(status, code) != code:
+                problems.append(
+                    f"{section}:statuses gives {status} the code {code}, and another mount gives it "
+                    f"{codes[status]}. A status has one code in an application."
+                )
+    problems.check()
+    return codes
+
+
+def _allowed_codes(status: str) -> range:
+    if status in SUCCESS_STATUSES:
+        return range(200, 300)
+    return range(400, 600) if status in FAILURE_TITLES else _FINAL_CODES
+
+
+def add_statuses(mapper: object, codes: Mapping[str, int]) -> None:
+    """A code keeps its standard status, or else has the first that names it."""
+    if isinstance(mapper, HttpStatusMapper):  # Any other replacement decides everything itself.
+        mapper._codes = {status: codes.get(status, code) for status, code in _CODES.items()}
+        mapper._own_codes = {fold(status): code for status, code in codes.items()}
+        mapper._statuses = {code: status for status, code in reversed(list(codes.items()))} | _STATUSES
 
 
 class StatusCodes:
@@ -69,6 +130,10 @@ class StatusCodes:
     def error_code_of(self, failure: Result[Any]) -> int:
         """For callers that go by the code alone, and take one below 400 for a success."""
         return code if (code := self.code_of(failure)) >= 400 else STANDARD.to_code(failure)
+
+    def is_listed(self, status: str) -> bool:
+        """Whether the `statuses` setting has it."""
+        return isinstance(self._mapper, HttpStatusMapper) and fold(status) in self._mapper._own_codes
 
     def status_of(self, code: int) -> str:
         try:
