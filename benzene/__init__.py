@@ -13,6 +13,7 @@ from benzene.errors import InvocationFailed, PayloadError, StartupError
 from benzene.headers import HeaderNames, Headers
 from benzene.health import HealthCheck, HealthReport
 from benzene.ids import IdGenerator
+from benzene.markers import Body, FromHeader
 from benzene.outbound import MessageSender, SendContext
 from benzene.results import Error, Result, Status
 from benzene.scope import Scope
@@ -21,10 +22,12 @@ from benzene.topics import Topic
 from benzene.upload import Upload
 
 __all__ = [
+    "Body",
     "Clock",
     "Context",
     "Error",
     "ExceptionMapper",
+    "FromHeader",
     "HeaderNames",
     "Headers",
     "HealthCheck",

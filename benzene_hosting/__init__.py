@@ -13,9 +13,19 @@ from benzene_hosting.parts import (
     Stage,
     Store,
     auto_configure,
+    if_imported,
 )
 
+
+def _map_http_exception(app: AppBuilder) -> None:
+    if if_imported("starlette.exceptions"):
+        from benzene_hosting.http.exceptions import map_http_exception
+
+        map_http_exception(app)
+
+
 # What every application has without asking for it.
+auto_configure(_map_http_exception)
 auto_configure(describe.add_spec)
 auto_configure(telemetry.add_if_wanted, last=True)
 auto_configure(sql.add_guard)

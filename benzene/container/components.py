@@ -41,23 +41,32 @@ class Component:
         unbound = cls is not None and inspect.isfunction(inspect.getattr_static(cls, method))
         parameters = self.signature.parameters[unbound:]
         #: The parameters that the framework fills, as opposed to the container.
-        self.parameters = parameters[:leading]
-        if named := [p.name for p in self.parameters if p.kind is p.KEYWORD_ONLY]:
-            raise StartupError(
-                f"The {role} {self.name} is given `{named[0]}` by position. Move it before the `*`."
-            )
-        extra = [p.name for p in parameters[leading:] if p.default is p.empty]
+        self.parameters = self._choose(parameters, role, leading)
+        others = [p for p in parameters if not any(p is own for own in self.parameters)]
+        extra = [p.name for p in others if p.default is p.empty]
         if extra and not self.is_function:
             raise StartupError(
                 f"{self.name}.{method} has the extra parameter `{extra[0]}`, which nothing supplies. "
                 "Ask for dependencies in `__init__`."
             )
-        self.uses_container = cls is not None or (self.is_function and len(parameters) > leading)
+        self.uses_container = cls is not None or (self.is_function and bool(others))
         self.is_async = is_async(function)
         self.is_generator = is_async_generator(function)
         #: It yields, but is not `async def`.
         self.is_plain_generator = is_generator(function) and not self.is_generator and not self.is_async
         self.key: Any = self if cls is None else target
+
+    def _choose(
+        self, parameters: list[inspect.Parameter], role: str, leading: int
+    ) -> list[inspect.Parameter]:
+        if named := [p.name for p in parameters[:leading] if p.kind is p.KEYWORD_ONLY]:
+            raise StartupError(
+                f"The {role} {self.name} is given `{named[0]}` by position. Move it before the `*`."
+            )
+        return parameters[:leading]
+
+    def _node(self, lifetime: Lifetime) -> Node:
+        return Node.function(self, lifetime, self.target, len(self.parameters))
 
     def __str__(self) -> str:
         return self.name
@@ -69,7 +78,7 @@ class Component:
         if self.key is not self:
             services._register(self.key, lifetime, None)
         elif self.uses_container:
-            services._add(Node.function(self, lifetime, self.target, len(self.parameters)))
+            services._add(self._node(lifetime))
         else:
             services.add_instance(self, self.target)
 

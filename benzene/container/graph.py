@@ -159,8 +159,10 @@ class Graph:
         with self.problems.gather():
             signature.refuse_markers(name_of(node.implementation))
         filled: list[tuple[Parameter, Node]] = []
-        positional, skipped = 0, False
+        positional, skipped = 0, bool(node.named)
         for parameter in signature.parameters[node.leading or 0 :]:
+            if parameter.name in node.named:
+                continue
             dependency = None
             with self.problems.gather():
                 dependency = self._parameter(node, parameter, signature, path)
@@ -172,7 +174,7 @@ class Graph:
         names = [parameter.name for parameter, _ in filled]
         leading = (node.leading or 0) + (signature.function is not node.implementation)  # `self` is one.
         for count in range(positional, -1, -1):
-            if wrappers_take(signature.function, leading + count, names[count:]):
+            if wrappers_take(signature.function, leading + count, [*names[count:], *node.named]):
                 return node.prepare(signature, count, names[count:])
         raise StartupError(
             f"A decorator of {_trail(path)} does not take the parameters of the function that it wraps "
@@ -196,7 +198,8 @@ class Graph:
             )
         found = None if hint is EMPTY else self._find(Need(hint, node.implementation, not optional))
         if found is None and not optional:
-            raise StartupError(self._missing(hint, f"is needed by `{parameter.name}` of {_trail(path)}"))
+            problem = self._missing(hint, f"is needed by `{parameter.name}` of {_trail(path)}")
+            raise StartupError(problem + node.advice)
         nothing_registered = found is None or found.implementation is _none
         empty = found is not None and found.implementation is _listed and not found.dependencies
         return None if optional and (nothing_registered or empty) else found

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from enum import Enum
+from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Final
 
@@ -72,6 +73,10 @@ class Node:
         self.threaded = False
         #: For a function that is called later, with this many arguments ahead of its dependencies.
         self.leading: int | None = None
+        #: For such a function, the parameters that it is then given by name.
+        self.named: Sequence[str] = ()
+        #: What else to tell of a dependency that is not registered.
+        self.advice = ""
         self.provider: Any = implementation if self.foreign else self._own_provider()
 
     def _own_provider(self) -> Any:
@@ -146,6 +151,10 @@ class Node:
         function, given = self.implementation, [dependency.provider for dependency in self.dependencies]
         self.provider.set_args(*given[:positional])
         self.provider.set_kwargs(**dict(zip(keywords, given[positional:], strict=True)))
+        if self.named:
+            self.build = lambda *values: partial(function, **dict(zip(keywords, values, strict=True)))
+            self.plain = True
+            return
         if self.leading is not None:
             call = _by_name(function, self.leading + positional, keywords)
             self.build = lambda *values: lambda *leading: call(*leading, *values)

@@ -16,12 +16,18 @@ from benzene.errors import StartupError
 
 #: Other frameworks' markers, by the module that defines them, and what to write here.
 _MARKERS = {
-    "fastapi.params": (
-        "Guard a handler with @requires or middleware, register a service and ask for it by its type, "
-        "put inputs in a request model, and read headers from Context."
-    ),
+    "fastapi.params": "Guard a handler with @requires or middleware, and ask for a service by its type.",
     "fast_depends.": "Guard a handler with @requires or middleware, and ask for a service by its type.",
     "dependency_injector.wiring": "Remove it and register the parameter's type.",
+}
+_AS_A_FIELD = "Write a plain parameter, with its rules in pydantic's Field: `limit: int = Field(10, le=100)`."
+#: FastAPI's markers for a request's parts, by name.
+_FOR_INPUT = {
+    **dict.fromkeys(("Query", "Path", "Form"), _AS_A_FIELD),
+    "Header": 'Write `Annotated[str | None, FromHeader("name")]`, with FromHeader from benzene.',
+    "Cookie": "Ask for HttpContext, and read its `cookies`.",
+    "Body": "Write `Body[Model]`, with Body from benzene.",
+    "File": "Give the parameter the type benzene.Upload.",
 }
 
 
@@ -112,7 +118,7 @@ class Signature:
             modules = [base.__module__ for base in type(candidate).__mro__]
             for prefix, advice in _MARKERS.items():
                 if any(module.startswith(prefix) for module in modules):
-                    yield type(candidate).__name__, advice
+                    yield (name := type(candidate).__name__), _FOR_INPUT.get(name, advice)
 
     def _unreadable(self, error: Exception) -> StartupError:
         return StartupError(

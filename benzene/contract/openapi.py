@@ -11,6 +11,7 @@ from benzene.contract.document import Contract, Operation, Route, in_order
 from benzene.contract.hashes import Json
 from benzene.contract.schemas import JsonSchemas
 from benzene.contract.views import ReadAndWritten, free_id
+from benzene.markers import header_fields
 from benzene.results import FAILURE_TITLES, OUTCOME_UNKNOWN, SUCCESS_STATUSES, Result
 from benzene.serialization import Serializer
 from benzene.serialization.parameters import MAX_DOTS, is_single_value
@@ -89,6 +90,10 @@ def _request(
             if is_whole_in_path:
                 schema = _not_null(schemas.describe(shape))
             parameters.setdefault((name, "path"), {"required": True, "schema": schema})
+        for field, header in _in_headers(record):
+            bound.append(field)
+            schema, required = _not_null(schemas.field(field)), len(versions) == 1 and field.required
+            parameters.setdefault((header, "header"), {"required": required, "schema": schema})
         rest = [field for field in record.fields if field not in bound] if record else []
         if method in _WITHOUT_BODY:
             for name, path in _query_fields(rest, (), most_dots):
@@ -111,6 +116,13 @@ def _request(
         content = {contract.serializer.content_type: _media(bodies)}
         request["requestBody"] = {"required": needs_body, "content": content}
     return request
+
+
+def _in_headers(record: Record | None) -> list[tuple[Field, str]]:
+    headers = header_fields(record.cls) if record and record.cls else {}
+    return (
+        [(field, headers[field.name]) for field in record.fields if field.name in headers] if record else []
+    )
 
 
 def _version_header(versions: list[Operation]) -> Json:

@@ -18,6 +18,7 @@ from benzene.contract.hashes import Json, target
 from benzene.contract.messages import message_schema
 from benzene.contract.rules import ITEM_COUNTS, publishes_rules, rules_of
 from benzene.errors import StartupError
+from benzene.markers import header_fields
 from benzene.serialization import JsonSerializer, Serializer, fold, reachable
 from benzene.serialization.pydantic_internals import notes_of
 from benzene.serialization.shapes import ANY, Choice, Entries, Field, Items, Leaf, Record, Shape, TypeShape
@@ -117,11 +118,15 @@ class Schemas:
         return schema
 
     def record(self, record: Record, without: Collection[Field] = ()) -> Json:
-        fields = [field for field in record.fields if field not in without]
+        in_headers = header_fields(record.cls) if record.cls and self._may_be_request() else {}
+        fields = [field for field in record.fields if field not in without and field.name not in in_headers]
         schema: Json = {"type": "object", "properties": {field.wire: self.field(field) for field in fields}}
         if required := [field.wire for field in fields if field.required]:
             schema["required"] = required
         return schema
+
+    def _may_be_request(self) -> bool:
+        return True  # One schema serves both directions.
 
     def field(self, field: Field) -> Json:
         shape, notes = field.shape, _notes(field)
@@ -200,6 +205,9 @@ class JsonSchemas(Schemas):
         if record.extra == "forbid" and not self._writing:
             schema["additionalProperties"] = False
         return schema
+
+    def _may_be_request(self) -> bool:
+        return not self._writing
 
     def field(self, field: Field) -> Json:
         schema = self.describe(field.shape)

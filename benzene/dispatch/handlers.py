@@ -3,12 +3,17 @@
 from collections import abc
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from inspect import Parameter
 from types import NoneType
 from typing import Any, NamedTuple, Protocol, TypeVar, Union, get_args, get_origin
 
 from benzene.container.components import Component, mark
 from benzene.container.hints import EMPTY, class_of, name_of, open_aliases, union_members
+from benzene.container.node import Lifetime, Node
+from benzene.dispatch.header_fields import with_header_fields
+from benzene.dispatch.parameters import IsService, NamedParameters
 from benzene.errors import StartupError
+from benzene.markers import BODY
 from benzene.results import Result
 from benzene.topics import RESERVED_PREFIX, Topic
 
@@ -55,6 +60,41 @@ def stream_item(hint: Any) -> Any:
     return None
 
 
+class HandlerCode(Component):
+    """A handler's function or method. It is called with the request, even if it takes the fields by name."""
+
+    def __init__(self, target: Any, is_service: IsService | None) -> None:
+        """With no `is_service`, the first parameter is the whole request."""
+        self._is_service = is_service
+        super().__init__(target, "handle", "handler", leading=1)
+        if self.named.hints:
+            self.function_of = self._spreading  # type: ignore[method-assign]
+
+    def _choose(self, parameters: list[Parameter], role: str, leading: int) -> list[Parameter]:
+        is_service = self._is_service if self.is_function else lambda hint: False
+        self.named = NamedParameters(
+            self.signature, parameters if self._is_service else (), is_service or bool
+        )
+        if not self.named.hints:
+            return super()._choose(parameters, role, leading)
+        if positional := [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]:
+            raise StartupError(f"The handler {self} is given `{positional[0]}` by name. Remove the `/`.")
+        return [p for p in parameters if p.name in self.named.hints or p is parameters[0]]
+
+    def _node(self, lifetime: Lifetime) -> Node:
+        node = super()._node(lifetime)
+        if self.named.hints or self.named.lone:
+            node.advice = " If the request is to fill it, annotate it Body[...], or with a plain type."
+        if self.named.hints:
+            node.leading, node.named = 0, [p.name for p in self.parameters]
+        return node
+
+    def _spreading(self, owner: Any) -> Callable[..., Any]:
+        function, arguments = Component.function_of(self, owner), self.named.arguments
+        unused = {p.name: None for p in self.parameters if p.name not in self.named.hints}  # `request: None`
+        return lambda request: function(**arguments(request), **unused)
+
+
 class Handler:
     """One registration. A `request_type` or `response_type` of `NoneType` means no payload."""
 
@@ -65,8 +105,9 @@ class Handler:
         default: bool = False,
         request_type: Any = None,
         response_type: Any = None,
+        is_service: IsService = lambda hint: False,
     ) -> None:
-        self.component = component = Component(target, "handle", "handler", leading=1)
+        self.component = component = HandlerCode(target, is_service if request_type is None else None)
         self.topic = topic
         self.default = default
         self.is_reserved = topic.id.startswith(RESERVED_PREFIX)
@@ -78,6 +119,7 @@ class Handler:
         #: The request type was read from the signature.
         self.inferred = request_type is None
         self.request_type = open_aliases(request_type or self._request_type())
+        self.read_type = with_header_fields(self.request_type)
         try:
             returns = open_aliases(component.signature.evaluate(component.signature.returns))
         except StartupError:
@@ -93,6 +135,8 @@ class Handler:
     def _request_type(self) -> Any:
         if not self.takes_request:
             return NoneType
+        if self.component.named.hints:
+            return self.component.named.model(self.topic, self)
         parameter = self.component.parameters[0]
         if parameter.annotation is EMPTY:
             raise StartupError(
@@ -104,7 +148,7 @@ class Handler:
             raise StartupError(
                 f"The handler {self} takes the type variable {hint}. Give it a type, such as {self}[Order]."
             )
-        return hint
+        return hint.__origin__ if getattr(hint, "__metadata__", ()) == (BODY,) else hint
 
     def _response_type(self, returns: Any) -> Any:
         if returns is NoneType or (self.component.is_generator and stream_item(returns)):

@@ -43,7 +43,7 @@ class MessageRouter:
             if target.reads_whole:
                 if type(context.body) is bytes and context.body.find(_CLAIM_CHECK) >= 0:
                     _refuse_claim_check(context)
-                request = invoker.mapper.read(context, context.body, target.request_type)
+                request = invoker.mapper.read(context, context.body, target.read_type)
             else:
                 request = _read_otherwise(invoker.mapper, context, target)
             if target.upcasts:

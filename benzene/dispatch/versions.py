@@ -9,6 +9,7 @@ from benzene.container.hints import class_of, name_of
 from benzene.context import StreamContext
 from benzene.dispatch.casts import Cast, chains
 from benzene.dispatch.handlers import Handler, stream_item
+from benzene.dispatch.header_fields import with_header_fields
 from benzene.errors import Problems
 from benzene.topics import RESERVED_PREFIX, Topic
 
@@ -23,6 +24,9 @@ class Target:
         self.upcasts = upcasts
         self.downcasts = downcasts
         self.request_type: Any = upcasts[0].from_type if upcasts else handler.request_type
+        #: What the body is read as.
+        self.read_type: Any = with_header_fields(self.request_type) if upcasts else handler.read_type
+        self.lone_parameter = None if upcasts else handler.component.named.lone
         self.response_type: Any = downcasts[-1].to_type if downcasts else handler.response_type
         self.request_item: Any = stream_item(self.request_type)
         self.response_item: Any = stream_item(self.response_type)
@@ -94,8 +98,13 @@ def _join(handlers: Iterable[Handler], casts: Iterable[Cast], problems: Problems
         _verify_casts(casts_of[topic], handlers_of[topic], problems)
         targets.update({Topic(topic, version): Target(handler) for version, handler in versions.items()})
         for version in dict.fromkeys(cast.from_version for cast in casts_of[topic]):
-            if version and version not in versions and (found := _cast(version, versions, casts_of[topic])):
-                targets[Topic(topic, version)] = found
+            with problems.gather():
+                if (
+                    version
+                    and version not in versions
+                    and (found := _cast(version, versions, casts_of[topic]))
+                ):
+                    targets[Topic(topic, version)] = found
     return targets
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import MappingProxyType, NoneType
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from benzene.errors import PayloadError
 from benzene.headers import HeaderNames, Headers
@@ -95,6 +95,13 @@ class SendContext:
             declared = type(message)
         with revealing_secrets():  # A mask would reach the peer as if it were the value.
             return self.serializer.serialize(message, declared)
+
+    def add_header_fields(self, headers: Mapping[str, str]) -> None:
+        """The receiver reads these fields of the message only from their headers."""
+        values = {header: getattr(self.message, name) for name, header in headers.items()}
+        shown = {k: v.get_secret_value() if hasattr(v, "get_secret_value") else v for k, v in values.items()}
+        for header, text in Headers.of(to_jsonable_python(shown)).items():
+            self.headers.setdefault(header, text)
 
     @property
     def has_message_id(self) -> bool:

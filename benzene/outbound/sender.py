@@ -13,6 +13,7 @@ from benzene.context import Context, current_context
 from benzene.dispatch.send_tracker import SendTracker
 from benzene.headers import HeaderNames, Headers
 from benzene.logs import log
+from benzene.markers import header_fields
 from benzene.outbound.context import SendContext
 from benzene.outbound.routes import OutboundRoutes
 from benzene.results import Result, Status
@@ -187,6 +188,8 @@ class MessageSender:
             deadline = min(deadline, scope.context.deadline)
         send = SendContext(topic, message, outgoing, deadline, route, scope, self._serializer, names)
         send.ids = self._routes.ids
+        if marked := header_fields(message.__class__):
+            send.add_header_fields(marked)
         if declared := self._routes.declared.get(topic):
             send.message_type, send.response_type = declared.message_type, declared.response_type
         if headers and names.traceparent in outgoing:

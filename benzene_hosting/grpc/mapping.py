@@ -38,7 +38,7 @@ class GrpcMapper(PayloadMapper):
         """Fail start-up unless the handler has the method's shape, and types that its messages can be."""
         lead = f"The gRPC method {self.path} does not fit the handler {target.handler}"
         for side, streams, item, whole, plan in (
-            ("request", self.streams_in, target.request_item, target.request_type, self.request.reader),
+            ("request", self.streams_in, target.request_item, target.read_type, self.request.reader),
             ("response", self.streams_out, target.response_item, target.response_type, self.response.writer),
         ):
             if streams != (item is not None):

@@ -17,6 +17,7 @@ from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.configuration import Configuration
 from benzene_hosting.host.activation import Parts
 from benzene_hosting.host.background import BackgroundService
+from benzene_hosting.host.checks import is_service
 from benzene_hosting.host.records import Default, Middleware, RefusedTopic, RouteDeclaration, SchemaName
 from benzene_hosting.host.scanning import scan
 from benzene_hosting.parts import HostKind, Mount, Part, Sender, Stage
@@ -82,7 +83,8 @@ class AppBuilder:
                 )
                 continue
             before = len(self._problems)
-            self._add(Handler, handler, own, default or is_default, request_type, response_type)
+            types = request_type, response_type
+            self._add(Handler, handler, own, default or is_default, *types, self._is_service)
             if len(self._problems) > before:
                 self._add(RefusedTopic, own.id)
             for mark in marks(handler):
@@ -227,6 +229,9 @@ class AppBuilder:
         """Fail start-up, but go on to find what else is wrong."""
         self._problems.extend(problems)
         return self
+
+    def _is_service(self, hint: Any) -> bool:
+        return is_service(self.services, hint)
 
     def _add(self, kind: Any, *arguments: Any) -> Self:
         with self._problems.gather():

@@ -5,22 +5,37 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any
 
-from benzene import Context, MessageSender, Scope, Serializer, Services, StartupError, Topic
-from benzene.container.hints import class_of, name_of, union_members
+from benzene import Context, JsonSerializer, MessageSender, Scope, Serializer, Services, StartupError, Topic
+from benzene.container.hints import class_of, is_hashable, name_of, union_members
 from benzene.container.node import Node
 from benzene.dispatch.handlers import Endpoint, Handler
 from benzene.dispatch.versions import Targets
 from benzene.errors import Problems
+from benzene.markers import header_of, parts_of
 from benzene.outbound import Declaration
 from benzene.topics import RESERVED_PREFIX, topic_matcher
 from benzene_hosting.host.records import RefusedTopic
-from benzene_hosting.parts import Mount
+from benzene_hosting.parts import HostKind, Mount
 from benzene_hosting.parts.hooks import READ_AS_INSTANCES
+
+
+def is_service(services: Services, hint: Any) -> bool:
+    """Whether the container would fill a parameter of this plain type, such as an enum."""
+    return any(
+        each is HostKind or (is_hashable(each) and each in services.entries) for each in parts_of(hint)
+    )
 
 
 def services_as_requests(services: Services) -> Iterator[str]:
     """A service in the request's place would be filled from the caller's input."""
     for handler in services.instances(Handler):
+        code = handler.component
+        for name, hint in list(code.named.hints.items())[1:] if code.is_function else ():
+            if is_service(services, hint) and not header_of(hint):
+                yield (
+                    f"`{name}` of {handler} is a field of its request, but {name_of(hint)} has since been "
+                    "registered. Register a service before the handlers that need it."
+                )
         hints = union_members(handler.request_type) or (handler.request_type,)
         for hint in hints if handler.inferred and not handler.is_reserved else ():
             cls = class_of(hint)
@@ -83,6 +98,9 @@ def uncarried_payloads(
         for target in (*targets.values(), *targets.unrouted)
         if not target.handler.is_reserved
     ]
+    for target in () if isinstance(serializer, JsonSerializer) else targets.values():
+        if target.read_type is not target.request_type:
+            yield f"The handler {target.handler}: FromHeader needs a JsonSerializer. Read Context.headers."
     found += [(str(each.topic), (each.message_type, each.response_type)) for each in declared]
     for owner, hints in found:
         for hint in hints:

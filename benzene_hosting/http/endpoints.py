@@ -61,6 +61,11 @@ def build_table(host: Host, http: HttpSettings) -> RouteTable[Endpoint]:
 def _verify_parameters(host: Host, http: HttpSettings, route: HttpRoute, names: Sequence[str]) -> None:
     """The field that a misspelt parameter was meant for would keep its default, or be filled by the body."""
     target = host.expected_target(Topic(route.topic, route.version))
+    if target and (unfilled := target.handler.component.named.unfilled):
+        raise StartupError(
+            f"No request to {route} fills `{unfilled[0]}` of {target.handler}, because the first parameter is the "
+            "whole request. Mark that one Body[...], or drop it if it is None."
+        )
     if target and len(set(names) - {"version"}) > 1:
         _refuse_bare_value(route, names, target)
     if not (names and target and (records := _closed_records(target.request_type))):
@@ -86,7 +91,7 @@ def _refuse_bare_value(route: HttpRoute, names: Sequence[str], target: Target) -
     if named and (shape := _shape_of(target.request_type)) and is_single_value(shape):
         raise StartupError(
             f"{route} has several parameters, so none fills `{named[0]}` of {target.handler}. "
-            "Take a request model with a field for each."
+            "Take each of them as a parameter, or a request model with a field for each."
         )
 
 

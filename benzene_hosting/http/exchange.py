@@ -3,8 +3,10 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from inspect import Parameter
 from types import MappingProxyType
 from typing import Any, Literal
 from urllib.parse import parse_qs
@@ -13,6 +15,7 @@ from benzene import Context, Headers, PayloadError, Result, Serializer, Topic
 from benzene.dispatch.invoker import NO_RESULT
 from benzene.dispatch.mapping import PayloadMapper, fits
 from benzene.lazy import lazy
+from benzene.serialization import fold
 from benzene_hosting.http.asgi import BUFFERED, NO_CONTENT, AsgiScope, Send, encode_headers, header_value
 from benzene_hosting.http.statuses import StatusCodes
 from benzene_hosting.http.streams import NotAcceptable, StreamFormat, choose_format
@@ -34,6 +37,8 @@ class HttpContext(Context):
     route_values: Mapping[str, str] = MappingProxyType({})
     #: The format of a streamed response that has begun.
     stream_format: StreamFormat | None = None
+    #: A failure with a code of its own, which stands for as long as that is the result.
+    exact_code: tuple[Result[Any], int] | None = None
 
     def __init__(self, topic: Topic, body: Any, native: AsgiScope, route: str, send: Send) -> None:
         self.topic = topic
@@ -52,8 +57,11 @@ class HttpContext(Context):
     @property
     def status_code(self) -> int:
         """The HTTP code of the result so far."""
-        if isinstance(self.error, NotAcceptable) and self.result is self.error.result:
-            return 406
+        if self.error is not None:
+            if isinstance(self.error, NotAcceptable) and self.result is self.error.result:
+                return 406
+            if self.exact_code and self.result is self.exact_code[0]:
+                return self.exact_code[1]
         result = self.result or NO_RESULT
         code: int = self.invoker.mapper.statuses.code_of(result)
         may_be_held = self._response_headers and result.is_successful and self.stream_format is None
@@ -156,7 +164,9 @@ class HttpMapper(PayloadMapper):
         if type(body) is not bytes and isinstance(body, AsyncGenerator) and not context.target.request_item:
             # The body was read by line because another version of the topic takes a stream.
             raise PayloadError(Result.bad_request("This version takes one message, and not NDJSON."))
-        has_query = context.native.get("query_string")
+        has_query, lone = context.native.get("query_string"), context.target.lone_parameter
+        if lone and type(body) is bytes and (has_query or lone.default is not lone.empty):
+            return self._read_lone(context, body, declared, lone)
         if not (has_query or context.route_values) or declared is bytes or context.target.request_item:
             return PayloadMapper.read(self, context, body, declared)
         if not isinstance(body, bytes):  # Middleware has replaced it.
@@ -164,6 +174,19 @@ class HttpMapper(PayloadMapper):
                 return body
             body = body.encode() if isinstance(body, str) else self.serializer.serialize(body, Any)
         return self.serializer.bind(body, declared, context.route_values, context.query if has_query else {})
+
+    def _read_lone(self, context: HttpContext, body: bytes, declared: Any, lone: Parameter) -> Any:
+        """A whole request such as `limit: int = 10` takes the value of its own name, and else its default."""
+        own = fold(lone.name)
+        route = {name: text for name, text in context.route_values.items() if fold(name) == own}
+        query = {name: texts for name, texts in context.query.items() if fold(name) == own}
+        if lone.default is lone.empty:
+            return self.serializer.bind(body, declared, context.route_values, query or context.query)
+        return (
+            self.serializer.bind(body, declared, route, query)
+            if body or route or query
+            else copy(lone.default)
+        )
 
     async def write_stream(self, context: Context, items: AsyncIterator[Any], item: Any) -> None:
         """Send the head and the items. The end is sent once the scope has closed."""

@@ -231,7 +231,8 @@ class OnTheClass:
 )
 def test_a_fastapi_marker_on_a_handler_fails_start_up(handler):
     text = startup_error(lambda app: app.add_handler(handler, topic="a"), lambda s: s.add_scoped(Connection))
-    assert f"`marked` of {handler.__name__} has a" in text and "@requires" in text
+    assert f"`marked` of {handler.__name__} has a" in text
+    assert ("@requires" in text) == ("Depends marker" in text or "Security marker" in text)
 
 
 def test_a_fastapi_marker_on_a_factory_or_middleware_fails_start_up():

@@ -1,0 +1,72 @@
+"""Fills the fields of a request that are marked `FromHeader`."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from benzene.container.hints import class_of, name_of
+from benzene.context import current_context
+from benzene.errors import PayloadError, StartupError
+from benzene.markers import field_hints, header_fields, header_of, parts_of
+from benzene.results import Error, Result
+from benzene.serialization import Field, Leaf, Record, Shape, TypeShape, fold, reachable
+
+
+def with_header_fields(request_type: Any) -> Any:
+    """The type to read a request as. It is the request's own unless that has such fields."""
+    cls = class_of(request_type)
+    _refuse_nested(request_type, cls)
+    if not (cls and (headers := header_fields(cls))):
+        return request_type
+    record = TypeShape(request_type).root
+    assert isinstance(record, Record)
+    if any(map(_is_strict, reachable(record))):
+        raise StartupError(
+            f"{name_of(cls)} is strict, so it cannot have a FromHeader field. Read Context.headers."
+        )
+    fields = {headers[field.name]: field for field in record.fields if field.name in headers}
+    if len(fields) < len(headers):
+        raise StartupError(f"Two fields of {name_of(cls)} are from one header. Keep one.")
+    spellings = {fold(key) for key, field in record.exact.items() if field.name in headers}
+    return Annotated[request_type, BeforeValidator(partial(_fill, fields, spellings | {*map(fold, headers)}))]
+
+
+def _is_strict(shape: Shape) -> bool:
+    """Past a validator such as ours, pydantic's strict mode refuses the text that stands for a time or an id."""
+    if isinstance(shape, Leaf):
+        return bool(shape.node.get("strict")) and shape.kind not in ("str", "int", "float", "bool")
+    return isinstance(shape, Record) and bool(shape.config.get("strict"))
+
+
+def _fill(fields: dict[str, Field], spellings: set[str], given: Any) -> Any:
+    if not isinstance(given, dict) or (context := current_context.get()) is None:
+        return given
+    members = {key: value for key, value in given.items() if fold(str(key)) not in spellings}
+    missing = []
+    for header, field in fields.items():
+        if header in context.headers:
+            members[field.alias or field.name] = context.headers[header]
+        elif field.required:
+            missing.append(Error(f"The header {header} is required", None, "missing"))
+    if missing:
+        raise PayloadError(Result.validation_error(*missing))
+    return members
+
+
+def _refuse_nested(request_type: Any, cls: type | None) -> None:
+    """Anywhere but in the request's own fields, the body would fill it."""
+    waiting = list(field_hints(cls).values()) if cls and field_hints(cls) else [request_type]
+    if header_of(request_type):
+        raise StartupError(f"{name_of(request_type)} is a whole request, so it cannot be FromHeader.")
+    seen = set()
+    for hint in waiting:  # It grows as classes are found.
+        for inner in filter(None, map(class_of, parts_of(hint))):
+            if header_fields(inner):
+                raise StartupError(
+                    f"{name_of(inner)} has a FromHeader field, but is inside the request "
+                    f"{name_of(request_type)}. Move the field to the request's own class."
+                )
+            if inner not in seen:
+                seen.add(inner)
+                waiting += field_hints(inner).values()
