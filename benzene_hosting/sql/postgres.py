@@ -43,7 +43,7 @@ def guard_asyncpg(scope: Scope, connection: Any, close: object) -> Checks:
         nonlocal unsaved
         await asyncio.sleep(0)  # Loggers are called on the loop's next turn.
         logging.close()
-        fail_if(history.lost, BROKEN)
+        fail_if(history.lost or history.refused, BROKEN)
         if is_open():
             query = _ask_if_written(lambda name: getattr(connection.get_settings(), name, None))
             try:
@@ -66,8 +66,10 @@ def guard_asyncpg(scope: Scope, connection: Any, close: object) -> Checks:
 class _History:
     """What a handler's statements on asyncpg tell of the commits among them."""
 
-    #: A COMMIT has failed, or has come after an error and so rolled back more than the statement that failed.
+    #: A COMMIT has come after an error, and so rolled back more than the statement that failed.
     lost = False
+    #: A COMMIT has raised an error, which the handler has not answered with another try or a ROLLBACK.
+    refused = False
     _aborted = False
 
     def __init__(self, is_open: bool) -> None:
@@ -76,10 +78,13 @@ class _History:
 
     def on_query(self, logged: Any) -> None:
         error = logged.exception
+        if self.refused and error is None and _ENDS(logged.query):
+            self.refused = False
         if self._count is None:
             self._count = 0 if _BEGINS(logged.query) and error is None else None
         elif is_commit(logged.query):
-            self.lost |= error is not None or (self._aborted and self._count > 1)
+            self.lost |= self._aborted and self._count > 1
+            self.refused |= error is not None
             self._count, self._aborted = None, False
         elif error is None:
             self._count, self._aborted = None if _ENDS(logged.query) else self._count + 1, False

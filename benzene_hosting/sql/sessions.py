@@ -31,8 +31,13 @@ class Notes:
     harmless: bool = False
     #: `with session:` has closed it with changes, and it has not committed since.
     dropped: bool = False
+    #: The transactions with changes that such a block has left. One that it only joined is still open.
+    left: tuple[Transaction, ...] = ()
     #: Its rows may be read after a commit.
     keeps_rows: bool = False
+
+    def forget_blocks(self) -> None:
+        self.dropped, self.left = False, ()
 
 
 _sessions: WeakKeyDictionary[Session, Notes] = WeakKeyDictionary()
@@ -55,7 +60,9 @@ def follow_async_blocks() -> None:
 
 
 def has_dropped_work(session: Session) -> bool:
-    return (notes := _sessions.get(session)) is not None and notes.dropped
+    if (notes := _sessions.get(session)) is None:
+        return False
+    return notes.dropped or any(each.outcome == "rolled back" for each in notes.left)
 
 
 def is_broken(session: Session) -> bool:
@@ -95,7 +102,7 @@ def _on_commit(session: Session) -> None:
 @event.listens_for(Session, "after_commit")
 def _after_commit(session: Session) -> None:
     if (notes := _sessions.get(session)) is not None and not session.in_nested_transaction():
-        notes.dropped = False
+        notes.forget_blocks()
 
 
 @event.listens_for(Session, "after_flush_postexec")
@@ -128,8 +135,9 @@ def _on_leaving_begin(block: SessionTransaction) -> None:
 def _on_leaving_session(session: Any) -> None:
     session = getattr(session, "sync_session", session)
     if (notes := _notes_for(session)) is not None:
-        wrote = any(each.wrote and each.outcome == "open" for each in notes.transactions)
-        notes.dropped |= wrote or count_changes(session) > 0
+        left = tuple(each for each in notes.transactions if each.wrote and each.outcome == "open")
+        notes.left += left
+        notes.dropped |= count_changes(session) > 0 or any(each.savepoints for each in left)
 
 
 on_leaving_block(SessionTransaction, _on_leaving_begin)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from benzene import Scope
 from benzene_hosting.sql.blocks import is_in_block, on_leaving_block
 from benzene_hosting.sql.loss import BROKEN, DROPPED, UNCOMMITTED, Checks, fail_if
-from benzene_hosting.sql.sessions import count_changes, follow, follow_async_blocks, is_broken
+from benzene_hosting.sql.sessions import count_changes, follow, follow_async_blocks, has_dropped_work, is_broken
 from benzene_hosting.sql.transactions import Transaction, on_leaving_connection, watch
 
 
@@ -38,13 +38,13 @@ def _guard_connection(connection: Connection, owner: int) -> Checks:
 
 def _guard_session(session: Session, scope: Scope) -> Checks:
     notes = follow(session, id(scope))
-    scope.on_closed(lambda: setattr(notes, "dropped", False))  # A factory may give the session out again.
+    scope.on_closed(notes.forget_blocks)  # A factory may give the session out again.
     if is_in_block(session):
         _keep_rows(session, scope)
 
     def before() -> None:
         fail_if(is_broken(session), BROKEN)
-        fail_if(notes.dropped, DROPPED)
+        fail_if(has_dropped_work(session), DROPPED)
         notes.transactions = [each for each in notes.transactions if each.outcome == "open"]
         notes.unflushed = count_changes(session) > 0
         _keep_rows(session, scope)

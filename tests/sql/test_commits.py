@@ -242,6 +242,35 @@ async def test_leaving_the_sessions_own_block_does_not_drop_its_work(
         assert await app.run() == outcome
 
 
+@pytest.mark.parametrize(
+    ("mode", "ending", "outcome"),
+    [
+        ("rollback_only", "commit", (True, [1, 2])),
+        ("rollback_only", "flush", (True, [1, 2])),
+        ("control_fully", "commit", (True, [1, 2])),
+        ("control_fully", "flush", (False, [])),
+        ("create_savepoint", "flush", (False, [])),
+    ],
+)
+async def test_leaving_the_block_of_a_session_on_the_invocations_connection(url, mode, ending, outcome):
+    async def joined(connection: AsyncConnection) -> AsyncIterator[AsyncSession]:
+        async with AsyncSession(connection, join_transaction_mode=mode) as session:
+            yield session
+
+    async def run(request: None, connection: AsyncConnection, session: AsyncSession) -> None:
+        await connection.execute(add(1))
+        async with session:
+            session.add(entry := Entry(number=2))
+            await getattr(session, ending)()
+            await session.refresh(entry)
+
+    def register(services):
+        services.add_scoped(AsyncSession, joined)
+
+    async with ledger(url, unit_of_work, run=run, services=register) as app:
+        assert await app.run() == outcome
+
+
 @pytest.mark.parametrize("writes", [False, True])
 @pytest.mark.parametrize("unit", [Session, Connection, AsyncSession])
 async def test_leaving_a_units_own_block_inside_the_factorys_transaction(sqlite, unit, writes):

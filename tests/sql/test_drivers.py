@@ -213,6 +213,29 @@ async def test_a_transaction_that_the_handler_begins_and_ends_on_asyncpg(dsn, st
     assert await outcome(dsn, connect, run) == expected
 
 
+@pytest.mark.parametrize(
+    ("then", "expected"), [(None, (False, [])), ("retry", (True, [1])), ("rollback", (True, []))]
+)
+async def test_a_handler_may_answer_a_commit_that_fails_on_asyncpg(dsn, then, expected):
+    import asyncpg
+
+    async def connect() -> Any:
+        return await asyncpg.connect(dsn)
+
+    async def run(request: None, connection: Connection) -> None:
+        await connection.execute("create temp table late (n integer unique deferrable initially deferred)")
+        with suppress(asyncpg.UniqueViolationError):
+            async with connection.transaction():
+                await connection.execute(f"{ONE}; insert into late values (1), (1)")
+        if then == "retry":
+            async with connection.transaction():
+                await connection.execute(ONE)
+        elif then:
+            await connection.execute(then)
+
+    assert await outcome(dsn, connect, run) == expected
+
+
 async def test_a_handlers_own_commit_on_psycopg_is_checked(dsn):
     pytest.importorskip("psycopg")
     handlers = running(ONE, ONE, "commit"), running(ONE, ONE, "rollback", TWO, "commit", "close")
