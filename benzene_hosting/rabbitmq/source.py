@@ -55,6 +55,8 @@ class _Source(QueueSource[DeliveredMessage]):
         self._trouble: BaseException | None = None
         #: The tags of messages on their last delivery that could not be backed up.
         self._at_risk: set[int] = set()
+        #: The tasks of the redelivered messages that are waiting for a copy, on their way to the buffer.
+        self._arriving: set[asyncio.Task[Any]] = set()
         #: What gives back each postponed message, by its tag.
         self._postponed: dict[int, asyncio.TimerHandle] = {}
         #: How often recent messages have been given back here, for a classic queue, which does not count.
@@ -91,6 +93,8 @@ class _Source(QueueSource[DeliveredMessage]):
             await self._settlements.sent()
             if self._settlements.last_tag >= _BROKER_BACKLOG:
                 await self._subscription.touch()
+        if self._arriving:
+            await asyncio.wait(self._arriving)
         while self._buffer:  # These go back with the channel.
             await self._copies.before_return(self._buffer.popleft())
         await self._copies.finish()
@@ -189,7 +193,9 @@ class _Source(QueueSource[DeliveredMessage]):
 
     async def _on_message(self, message: DeliveredMessage) -> None:
         self._settlements.expect(_tag(message))
-        if message.redelivered:
+        if message.redelivered and (task := asyncio.current_task()):
+            self._arriving.add(task)
+            task.add_done_callback(self._arriving.discard)
             await self._protect(message)
         self._offer(message)
 

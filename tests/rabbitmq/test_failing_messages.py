@@ -339,3 +339,17 @@ async def test_a_redelivery_that_succeeds_leaves_no_copy(rabbitmq):
     async with consuming(queue, act, **QUICK) as run:
         await wait_until_async(lambda: len(run.done) == 20)
     assert (await beside(queue, "backup").ready(), await held_anywhere(rabbitmq, queue)) == (0, False)
+
+
+async def test_a_stop_while_copies_are_being_made_leaves_no_queue_of_its_own(rabbitmq):
+    queue = await Queue(rabbitmq.url, "quorum").create(delivery_limit=1)
+    await queue.publish(jobs(*range(30)))
+    async with queue.channel() as channel:
+        source = await channel.get_queue(queue.name)
+        for _ in range(30):
+            await source.get()
+    assert await queue.unsettled() == 30
+    async with Proxy(queue.url) as proxy, consuming(queue, url=proxy.url) as run:
+        await wait_until_async(lambda: proxy.connections == 2, interval=0)
+    assert not await held_anywhere(rabbitmq, queue)
+    assert len(run.done) + await beside(queue, "backup").unsettled() == 30
