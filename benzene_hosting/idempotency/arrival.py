@@ -4,7 +4,7 @@ A client's address changes between honest tries, so it is compared only if the a
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextvars import copy_context
 from functools import cache
 from typing import Any
@@ -61,6 +61,15 @@ class Arrival:
         return [(each.name, value) for each, value in self._variables.items() if old.get(each) is not value]
 
 
+def _reading_all(method: Callable[[Any], Any]) -> Any:
+    def read(headers: "_WatchedHeaders") -> Any:
+        if _application_reads():
+            headers.asked.add("*")
+        return method(headers)
+
+    return read
+
+
 class _WatchedHeaders(Headers):
     asked: set[str]
 
@@ -76,15 +85,16 @@ class _WatchedHeaders(Headers):
         self.asked.add(name)
         return super().pop(name, *default)
 
-    def __iter__(self) -> Iterator[str]:
-        if _application_reads():
-            self.asked.add("*")
-        return super().__iter__()
+    def __contains__(self, name: object) -> bool:
+        if isinstance(name, str) and _application_reads():
+            self.asked.add(name)
+        return super().__contains__(name)
 
-    def items(self) -> Any:
-        if _application_reads():
-            self.asked.add("*")
-        return super().items()
+    __iter__ = _reading_all(Headers.__iter__)
+    __repr__ = _reading_all(Headers.__repr__)
+    items = _reading_all(Headers.items)
+    keys = _reading_all(Headers.keys)
+    values = _reading_all(Headers.values)
 
 
 def _application_reads() -> bool:

@@ -17,6 +17,8 @@ from benzene_hosting.parts import PRINCIPAL
 
 #: Headers that are lists of `name=value`, of which some members may be incidental.
 _LISTS: Final = ("forwarded", "baggage", "cookie")
+#: Some proxies give a client's address with its port, which is new for each connection.
+_PORT: Final = re.compile(r"(\.\d{1,3}|\]):\d+")
 _JWT: Final = re.compile(r"(?<![\w-])eyJ[\w-]*\.(eyJ[\w-]*)\.[\w-]*", re.ASCII)
 
 
@@ -72,7 +74,8 @@ def answers_to(
             native.add(str(name), value)
     for name, text in context.items[Arrival].headers():
         if ("*" in asked or name in asked) and incidental.of_client(name):
-            native.found.setdefault(f"client {name}", []).append(text)
+            lasting = text if name == "host" else _PORT.sub(r"\1", text)
+            native.found.setdefault(f"client {name}", []).append(lasting)
     return native.found
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from enum import Enum
 from inspect import getmembers_static, ismemberdescriptor
-from itertools import count
+from itertools import count, islice
 from types import NoneType
 from typing import Any, Final
 from uuid import UUID
@@ -38,10 +38,13 @@ class Contents:
         self._source, self._ignores, self._package, self._native = source, ignores, package, native
 
     def add(self, name: str, value: Any) -> None:
-        self._room = _MOST_VALUES
+        self._room, before = _MOST_VALUES, len(self.found)
         try:
             self._add(name, value, ())
         except Exception:  # What cannot be compared must never pass for the same.
+            self.found = dict(
+                islice(self.found.items(), before)
+            )  # Its members would hide its name in the log.
             self._note(name, os.urandom(16))
 
     def _add(self, name: str, value: Any, within: tuple[int, ...]) -> None:

@@ -64,7 +64,7 @@ _VARIABLES: Final = """
 #: In `context.native`: what is compared elsewhere, the application itself, a client's port and a replica's address.
 _NATIVE: Final = """
     headers body benzene_event.*headers benzene_event.cookies benzene_event.body *HttpRequest__body*
-    app router route endpoint starlette.* fastapi* client.1 server.0 http_version *requesttime *epoch *latency
+    app router route endpoint starlette.* fastapi* client.1 server http_version *requesttime *epoch *latency
 """
 
 

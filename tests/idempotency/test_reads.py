@@ -23,6 +23,7 @@ from benzene_hosting.azure import AzureFunctions, HttpTrigger
 from benzene_hosting.http import add_benzene
 from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
 from benzene_hosting.limits import RateLimit, Retry
+from benzene_hosting.telemetry import Telemetry
 from benzene_hosting.testing import TestHost
 from benzene_hosting.testing.aws import LambdaTestHost, http_event
 from benzene_hosting.testing.azure import TestFunctions, http_request
@@ -65,6 +66,10 @@ def as_middleware(read):
         (lambda context: context.headers.get("x-forwarded-for"), APART),
         (lambda context: dict(context.headers), APART),
         (lambda context: context.headers.pairs(), APART),
+        (lambda context: context.headers.keys(), APART),
+        (lambda context: context.headers.values(), APART),
+        (lambda context: str(context.headers), APART),
+        (lambda context: "X-Forwarded-For" in context.headers, APART),
         (lambda context: (context.headers["x-request-id"], context.headers.get("user-agent")), ALIKE),
         (lambda context: (context.query, context.correlation_id, context.status_code), ALIKE),
     ],
@@ -86,7 +91,7 @@ async def test_an_address_counts_if_it_was_read(reader, read, expected):
 
 
 async def test_what_the_framework_reads_does_not_count():
-    shop = Shop(lambda context: None, RateLimit(limit=100, by="address"), Retry())
+    shop = Shop(lambda context: None, RateLimit(limit=100, by="address"), Retry(), Telemetry())
     assert await from_addresses(shop, headers=per_try) == ALIKE
 
 
@@ -95,6 +100,31 @@ async def test_what_the_framework_reads_does_not_count():
 )
 async def test_the_application_can_say_that_an_address_does_not_count(options):
     assert await from_addresses(Shop(lambda context: context.native, **options)) == ALIKE
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("x-forwarded-for", "10.0.0.{}:{}, 10.1.1.1"),
+        ("x-forwarded-for", "[2001:db8::{}]:{}"),
+        ("forwarded", 'for="10.0.0.{}:{}";proto=https'),
+        ("cloudfront-viewer-address", "10.0.0.{}:{}"),
+    ],
+)
+async def test_a_retry_may_come_from_another_port_behind_a_proxy(name, form):
+    tries = [{name: form.format(*each)} for each in [(1, 4000), (2, 4000), (1, 4001)]]
+    assert await Shop(lambda context: context.headers[name]).outcomes(*tries) == APART
+
+
+async def test_a_retry_may_reach_a_replica_on_another_port():
+    add_benzene(app := FastAPI(), Shop(lambda context: context.native).startup)
+    found = []
+    async with app.router.lifespan_context(app):
+        for server, host in [("a:8001", "shop:81"), ("a:8001", "shop:82"), ("b:8002", "shop:81")]:
+            transport = httpx.ASGITransport(app)
+            async with httpx.AsyncClient(transport=transport, base_url=f"http://{server}") as client:
+                found.append(await post(client, {"host": host}))
+    assert found == APART
 
 
 async def test_a_principal_may_retry_from_anywhere():
@@ -252,6 +282,11 @@ class Unreadable(dict):
 @pytest.mark.parametrize("value", [list(range(2000)), Unreadable()], ids=["too large", "raises"])
 async def test_a_variable_that_cannot_be_compared_is_never_the_same(value):
     assert await statuses_with([value, value]) == ["created", "conflict"]
+
+
+async def test_the_log_names_a_variable_that_is_too_large(capsys):
+    await statuses_with([{f"member{n}": n for n in range(2000)}] * 2)
+    assert "variable state" in "".join(capsys.readouterr())
 
 
 async def test_baggage_counts_and_a_span_does_not():
