@@ -10,7 +10,7 @@ from benzene import StartupError
 from benzene.container.hints import name_of
 from benzene_hosting.configuration.entries import Entry, below, fold
 from benzene_hosting.configuration.fields import is_settings_class, members
-from benzene_hosting.configuration.invalid import Invalid
+from benzene_hosting.configuration.invalid import Invalid, mask
 from benzene_hosting.configuration.layers import Layer, Rank
 from benzene_hosting.configuration.nested import Validation
 from benzene_hosting.configuration.shaping import Key, Shaper
@@ -114,7 +114,9 @@ class Binding:
         except StartupError:
             raise
         except Exception as error:  # The class's own sources may be files or remote services.
-            raise StartupError(f"The settings {name_of(cls)} cannot be read: {error}") from error
+            reason = mask(str(error), (reader.values, self._made))
+            cause = error if reason == str(error) else None
+            raise StartupError(f"The settings {name_of(cls)} cannot be read: {reason}") from cause
         finally:
             self.read += [*reader.entries.all, *reader.entries.variables]
         self._made.append(settings)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Secret, SecretBytes, SecretStr, ValidationError
 
+from benzene.container.hints import name_of
 from benzene_hosting.configuration.entries import Entry, below, missing_setting
 from benzene_hosting.configuration.fields import variable_of
 from benzene_hosting.configuration.values import walk
@@ -30,14 +31,19 @@ class Invalid(ValueError):
             elif item["type"] == "missing":
                 yield missing_setting(key, variable)
             else:
-                reason = item["msg"] if item["type"] in ("literal_error", "enum") else self._mask(item["msg"])
+                lists_choices = item["type"] in ("literal_error", "enum")
+                reason = item["msg"] if lists_choices else mask(item["msg"], self._values)
                 entries = below(self._entries, path)
                 where = f" (from {entries[-1].source})" if entries else ""
-                yield f"The setting {key}{where} is invalid: {reason}."
+                subject = f"setting {key}{where} is" if key else f"settings {name_of(self._hint)} are"
+                yield f"The {subject} invalid: {reason}."
 
-    def _mask(self, message: str) -> str:
-        """A user's validator, and a few of pydantic's, put the value in the message."""
-        texts = [text for _, value in walk(self._values) if len(text := str(value)) > 3]
-        for text in sorted(texts, key=len, reverse=True):
+
+def mask(message: str, values: Any) -> str:
+    """A user's validator, and a few of pydantic's, put the value in the message."""
+    secrets = (Secret, SecretStr, SecretBytes)
+    plain = (each.get_secret_value() if isinstance(each, secrets) else each for _, each in walk(values))
+    for text in sorted(map(str, plain), key=len, reverse=True):
+        if len(text) > 3:
             message = message.replace(text, "***")
-        return message
+    return message

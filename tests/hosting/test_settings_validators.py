@@ -2,6 +2,7 @@
 
 import copy
 import os
+import traceback
 from dataclasses import dataclass
 from typing import Annotated, Literal, NotRequired
 from unittest.mock import patch
@@ -12,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    SecretStr,
     Tag,
     ValidationError,
     WrapValidator,
@@ -22,6 +24,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode
 from typing_extensions import TypedDict
 
+from benzene import StartupError
 from benzene_hosting import Configuration, Feature
 from benzene_hosting.testing import TestHost
 from tests.hosting.test_settings_classes import bind, folder, refusal  # noqa: F401
@@ -273,3 +276,22 @@ def test_a_unions_member_is_chosen_by_what_the_validator_leaves(store):
     outer = create_model("Outer", store=Annotated[store, BeforeValidator(rename)])
     assert bind(outer, "o", O__STORE__KIND="ram").store == Memory()
     assert bind(outer, "o", O__STORE__SIZE="2").store == Memory(size=2)
+
+
+@pytest.mark.parametrize("error", [ValueError, RuntimeError])
+@pytest.mark.parametrize("variable", ["VAULT_TOKEN", "APP_VAULT__TOKEN"])
+def test_an_outer_validators_error_shows_no_nested_secret(variable, error):
+    class Vault(BaseSettings, env_prefix="VAULT_"):
+        token: SecretStr
+
+    class Outer(App):
+        vault: Vault = Field(default_factory=Vault)
+
+        @model_validator(mode="after")
+        def check(self):
+            raise error(f"{self.vault.token.get_secret_value()} has expired")
+
+    secret = "hunter2"
+    with pytest.raises(StartupError, match=r"The settings Outer .*: .*\*\*\* has expired") as raised:
+        bind(Outer, **{variable: secret})
+    assert secret not in "".join(traceback.format_exception(raised.value))
