@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from benzene import StartupError
+from benzene import Services, StartupError
 from benzene.container import Container
 from benzene.container.fit import verify_fit
 from benzene.container.hints import class_of, name_of, underlying
@@ -91,7 +91,11 @@ class LifeCycle:
         parameters = inspect.signature(method).parameters.values()
         first = [each.annotation for each in parameters if each.kind < each.KEYWORD_ONLY][:fixed]
         # A service in that place would be given the host, or the grace period.
-        is_service = any(each is not type(self._host) and each in self._container.services for each in first)
+        # The base class is asked, because `Gaps` would take a counted miss for a service that the part needs.
+        services = self._container.services
+        is_service = any(
+            each is not type(self._host) and Services.__contains__(services, each) for each in first
+        )
         if len(first) < fixed or is_service:
             raise StartupError(f"{name_of(method)} lacks its first parameter. See Part.{method.__name__}.")
         if is_async(method) != must_be_async:

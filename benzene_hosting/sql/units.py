@@ -9,7 +9,13 @@ from sqlalchemy.orm import Session
 from benzene import Scope
 from benzene_hosting.sql.blocks import is_in_block, on_leaving_block
 from benzene_hosting.sql.loss import BROKEN, DROPPED, UNCOMMITTED, Checks, fail_if
-from benzene_hosting.sql.sessions import count_changes, follow, follow_async_blocks, has_dropped_work, is_broken
+from benzene_hosting.sql.sessions import (
+    count_changes,
+    follow,
+    follow_async_blocks,
+    has_dropped_work,
+    is_broken,
+)
 from benzene_hosting.sql.transactions import Transaction, on_leaving_connection, watch
 
 

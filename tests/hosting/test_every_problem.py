@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from benzene import Clock, IdGenerator, MessageRouter, Result, Serializer, StartupError
-from benzene_hosting import Feature, HostBuilder, Startup
+from benzene_hosting import Feature, HostBuilder, Mount, Startup
 from benzene_hosting.auth import ApiKeyAuth, requires
 from benzene_hosting.http import Http, HttpRoute, HttpSender
 from benzene_hosting.idempotency import Idempotency, IdempotencyStore, MemoryIdempotencyStore
@@ -72,6 +72,23 @@ def test_bad_settings_in_configure_services_hide_no_other_problem():
 
     others = "limits:size", "mail:server", "host:threads", "http:port", "no handler", "other:url must be"
     assert_reports(App, *MISTAKES, *others, config={"benzene:host:threads": "x", "benzene:http:port": "x"})
+
+
+@pytest.mark.parametrize("method", ["configure_services", "configure"])
+def test_a_mounts_missing_setting_is_reported_beside_a_failed_method(method):
+    class Listener(Mount):
+        address: str = ""
+
+        def bind(self, host):
+            self.require("address")
+
+    def configure(app):
+        app.mount(Listener())
+        if method == "configure":
+            refuse()
+
+    services = (lambda _: refuse()) if method == "configure_services" else None
+    assert_reports(startup(configure, services), "Refused.", "listener:address")
 
 
 def test_what_configure_services_did_not_reach_is_not_reported():
