@@ -17,6 +17,7 @@ nav:
   - Transports:
       - http.md
       - forms.md
+      - files.md
       - grpc.md
       - mcp.md
       - consumers.md

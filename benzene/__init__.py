@@ -2,6 +2,7 @@
 
 from benzene.clock import Clock
 from benzene.container import Services
+from benzene.content import Content
 from benzene.context import Context, StreamContext
 from benzene.dispatch.exceptions import ExceptionMapper
 from benzene.dispatch.handlers import message
@@ -24,6 +25,7 @@ from benzene.upload import Upload
 __all__ = [
     "Body",
     "Clock",
+    "Content",
     "Context",
     "Error",
     "ExceptionMapper",

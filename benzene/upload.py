@@ -4,7 +4,7 @@ import asyncio
 import binascii
 import io
 import threading
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
 from typing import IO, Any, BinaryIO
 
@@ -89,40 +89,50 @@ class Upload:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        def text(default: str, alias: str) -> core_schema.TypedDictField:
-            schema = core_schema.with_default_schema(core_schema.str_schema(), default=default)
-            return core_schema.typed_dict_field(
-                schema, required=False, validation_alias=alias, serialization_alias=alias
-            )
+        return file_schema(Upload, lambda upload: upload, lambda upload: upload)
 
-        fields = {
-            "filename": text("", "filename"),
-            "content_type": text(UNKNOWN_TYPE, "contentType"),
-            "data": core_schema.typed_dict_field(core_schema.bytes_schema()),
-        }
-        config = core_schema.CoreConfig(val_json_bytes="base64", validate_by_name=True)
-        members = core_schema.typed_dict_schema(fields, cls=Upload, config=config)
-        built = core_schema.no_info_after_validator_function(_from_members, members)
-        given_or_built = core_schema.no_info_wrap_validator_function(
-            lambda value, build: value if isinstance(value, Upload) else build(value), built
+
+def file_schema(
+    cls: type, from_upload: Callable[[Upload], Any], to_upload: Callable[[Any], Upload]
+) -> core_schema.CoreSchema:
+    """The JSON form of a file, for a class that converts to and from an `Upload`."""
+
+    def to_members(value: Any, info: core_schema.SerializationInfo) -> Any:
+        if not isinstance(value, cls):  # In a union, this tells pydantic to try the next option.
+            raise PydanticSerializationUnexpectedValue(f"Unexpected {type(value).__name__}")
+        if not info.mode_is_json():
+            return value
+        upload = to_upload(value)
+        data = binascii.b2a_base64(upload._slice(0, upload.size), newline=False).decode()
+        return {"filename": upload.filename, "contentType": upload.content_type, "data": data}
+
+    def text(default: str, alias: str) -> core_schema.TypedDictField:
+        schema = core_schema.with_default_schema(core_schema.str_schema(), default=default)
+        return core_schema.typed_dict_field(
+            schema, required=False, validation_alias=alias, serialization_alias=alias
         )
-        write = core_schema.plain_serializer_function_ser_schema(_to_members, info_arg=True)
-        return core_schema.json_or_python_schema(
-            built, given_or_built, serialization=write, metadata={WRITTEN_AS_READ: True}
-        )
+
+    fields = {
+        "filename": text("", "filename"),
+        "content_type": text(UNKNOWN_TYPE, "contentType"),
+        "data": core_schema.typed_dict_field(core_schema.bytes_schema()),
+    }
+    config = core_schema.CoreConfig(val_json_bytes="base64", validate_by_name=True)
+    members = core_schema.typed_dict_schema(fields, cls=cls, config=config)
+    built = core_schema.no_info_after_validator_function(
+        lambda read: from_upload(_from_members(read)), members
+    )
+    given_or_built = core_schema.no_info_wrap_validator_function(
+        lambda value, build: value if isinstance(value, cls) else build(value), built
+    )
+    write = core_schema.plain_serializer_function_ser_schema(to_members, info_arg=True)
+    return core_schema.json_or_python_schema(
+        built, given_or_built, serialization=write, metadata={WRITTEN_AS_READ: True}
+    )
 
 
 def _from_members(members: dict[str, Any]) -> Upload:
     return (stand_ins.get() or {}).get(members["data"]) or Upload(**members)
-
-
-def _to_members(upload: Any, info: core_schema.SerializationInfo) -> Any:
-    if not isinstance(upload, Upload):  # In a union, this tells pydantic to try the next option.
-        raise PydanticSerializationUnexpectedValue(f"Unexpected {type(upload).__name__}")
-    if not info.mode_is_json():
-        return upload
-    data = binascii.b2a_base64(upload._slice(0, upload.size), newline=False).decode()
-    return {"filename": upload.filename, "contentType": upload.content_type, "data": data}
 
 
 class _Cursor(io.RawIOBase):

@@ -4,8 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from types import NoneType
-from typing import cast, get_args
+from typing import Union, cast, get_args
 
+from benzene.container.hints import class_of, union_members
+from benzene.content import Content
 from benzene.contract.components import PREFIX, merge
 from benzene.contract.document import Contract, Operation, Route, in_order
 from benzene.contract.hashes import Json
@@ -175,6 +177,8 @@ def _responses(contract: Contract, schemas: ReadAndWritten, versions: list[Opera
             content[contract.serializer.problem_content_type].append({"$ref": PREFIX + _PROBLEM})
         media = {kind: _media(options) for kind, options in content.items()}
         responses[f"{digit}XX"] = {"description": description} | ({"content": media} if media else {})
+    if any(map(_raw_forms, versions)):
+        responses["304"] = {"description": "Not modified, for a conditional GET"}
     if any(code // 100 == 3 for code in _own_codes(contract)):
         location = {"schema": {"type": "string", "format": "uri-reference"}}
         responses.setdefault("3XX", {"description": "A redirect"})["headers"] = {"location": location}
@@ -201,8 +205,20 @@ def _contents(
         if operation.streams_response:
             for kind in ("application/x-ndjson", "text/event-stream"):
                 yield kind, schemas.written.of(get_args(operation.response)[0])
+        elif raw := _raw_forms(operation):
+            yield "*/*", {"type": "string", "format": "binary"}
+            if rest := tuple(
+                each for each in union_members(operation.response) if each not in (*raw, NoneType)
+            ):
+                yield contract.serializer.content_type, schemas.written.of(Union[rest])  # noqa: UP007
         elif operation.response is not NoneType:
             yield contract.serializer.content_type, schemas.written.of(operation.response)
+
+
+def _raw_forms(operation: Operation) -> list[object]:
+    """The members of the response type that are sent as a raw body."""
+    members = union_members(operation.response) or (operation.response,)
+    return [each for each in members if issubclass(class_of(each) or object, Content)]
 
 
 def _media(options: list[Json]) -> Json:

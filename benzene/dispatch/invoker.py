@@ -10,6 +10,7 @@ from typing import Any
 from benzene.container import ServiceScope
 from benzene.container.hints import class_of
 from benzene.container.shield import uninterrupted
+from benzene.content import Content
 from benzene.context import Context, current_context
 from benzene.dispatch.exceptions import record_exception
 from benzene.dispatch.mapping import PayloadMapper
@@ -149,6 +150,8 @@ class Invoker:
         if result is None or not result.is_successful or (payload := result.payload) is None:
             context.response_body = None
             return None
+        if isinstance(payload, Content):
+            return self.write_content(context, payload)
         if target is not None and result is context.handled and target.response_item is None:
             declared = target.response_type
             if declared is not Any:
@@ -157,21 +160,30 @@ class Invoker:
                 return None
         target = target or self.select(context)
         if isinstance(payload, AsyncIterable):
-            return self._stream(context, payload, (target and target.response_item) or Any)
+            item = (target and target.response_item) or Any
+            return self._stream(context, payload, self.mapper.write_stream, item)
         # Middleware's own payload is written as the handler's type only if it is one.
         cls = target and class_of(target.response_type)
         declared = target.response_type if target and cls and cls in type(payload).__mro__ else Any
         context.response_body = self.mapper.write(context, payload, declared)
         return None
 
-    async def _stream(self, context: Context, payload: AsyncIterable[Any], item: Any) -> None:
+    async def write_content(self, context: Context, content: Content) -> None:
+        if content.stream is None:
+            return await self.mapper.write_content(context, content)
+        async with aclosing(content):  # Its stream may hold a connection, even if nothing reads it.
+            await self._stream(context, content.chunks(), self.mapper.write_chunks, content)
+
+    async def _stream(
+        self, context: Context, payload: AsyncIterable[Any], write: Callable[..., Awaitable[None]], of: Any
+    ) -> None:
         context.streamed = True
         if context.cancelled:
             raise _Abandoned
         limit = asyncio.timeout(context.time_left)
         try:
             async with limit, aclosing(_paced(payload)) as items:  # type: ignore[type-var]
-                await self.mapper.write_stream(context, items, item)
+                await write(context, items, of)
         except PayloadError as error:  # A later item of the request stream was unreadable.
             context.error, context.result = error, error.result
         except TimeoutError:

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
+from benzene.content import Content, gather_chunks
 from benzene.context import Context
 from benzene.dispatch.invoker import NO_RESULT, Invoker
-from benzene.dispatch.mapping import PayloadMapper
+from benzene.dispatch.mapping import MAX_GATHERED_CONTENT, PayloadMapper
 from benzene.errors import InvocationFailed
 from benzene.results import Result
 
@@ -22,6 +23,17 @@ class LocalMapper(PayloadMapper):
             await super().write_stream(context, items, item)
             assert context.result is not None
             context.result = Result(context.result.status, True, _replay(context.response_body))
+
+    async def write_content(self, context: Context, content: Content) -> None:
+        """The caller reads it after the scope has closed, which may delete a file."""
+        assert context.result is not None
+        if (held := await content.open()) is not context.result.payload:
+            context.result = Result(context.result.status, True, held)
+
+    async def write_chunks(self, context: Context, chunks: AsyncIterator[bytes], content: Content) -> None:
+        await self.write_content(
+            context, content.with_data(await gather_chunks(chunks, MAX_GATHERED_CONTENT))
+        )
 
 
 async def _replay(items: list[Any]) -> AsyncIterator[Any]:

@@ -6,11 +6,16 @@ from types import NoneType
 from typing import Any, get_args, is_typeddict
 
 from benzene.container.hints import class_of, union_members
+from benzene.content import Content, gather_chunks
 from benzene.context import Context
 from benzene.serialization import Serializer
 
 #: A stream that is answered in one message must fit in memory.
 MAX_GATHERED_ITEMS = 100_000
+#: In base64, this much content still fits the 6 MiB of a Lambda function's reply.
+MAX_CONTENT_IN_MESSAGE = 4 * 1024 * 1024
+#: For content that is held in memory whole, where no message limits it.
+MAX_GATHERED_CONTENT = 32 * 1024 * 1024
 
 
 class PayloadMapper:
@@ -53,6 +58,17 @@ class PayloadMapper:
                 raise OverflowError(f"Over {MAX_GATHERED_ITEMS} items cannot be answered in one message.")
         context.response_body = self.write(context, gathered, list[item])
 
+    async def write_content(self, context: Context, content: Content) -> None:
+        """Write bytes or a file, while its scope is open. By default it becomes one message."""
+        whole = content.with_data(await content.read(MAX_CONTENT_IN_MESSAGE))
+        context.response_body = self.write(context, whole, Content)
+
+    async def write_chunks(self, context: Context, chunks: AsyncIterator[bytes], content: Content) -> None:
+        """The same for content that is a stream."""
+        await self.write_content(
+            context, content.with_data(await gather_chunks(chunks, MAX_CONTENT_IN_MESSAGE))
+        )
+
 
 class NoReplyMapper(PayloadMapper):
     """For transports with nobody to answer. A streamed response is still run to its end."""
@@ -63,6 +79,11 @@ class NoReplyMapper(PayloadMapper):
     async def write_stream(self, context: Context, items: AsyncIterator[Any], item: Any) -> None:
         async for _ in items:
             pass
+
+    async def write_content(self, context: Context, content: Content) -> None:
+        pass
+
+    write_chunks = write_stream  # type: ignore[assignment]
 
 
 def fits(value: Any, declared: Any) -> bool:

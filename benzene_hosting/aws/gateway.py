@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from urllib.parse import quote, unquote, urlencode
 
 from benzene import Context, Result
+from benzene.dispatch.mapping import MAX_CONTENT_IN_MESSAGE
 from benzene_hosting.aws.function import OUT_OF_TIME, Event, Source
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.http.asgi import Refusal, Response, call_buffered
@@ -14,6 +15,8 @@ from benzene_hosting.http.mount import Http
 from benzene_hosting.http.service import HttpService
 
 _TEXT_TYPES = ("json", "text/", "xml", "javascript", "yaml", "urlencoded")
+#: In base64, this much content fits the 1 MB of a reply to a load balancer.
+_MAX_BALANCED = 700 * 1024
 _UNREADABLE = Result.bad_request("The body is marked as base64, and is not.")
 
 
@@ -69,6 +72,7 @@ class ApiGateway(Source):
             client=(address, 0) if address else None,
             benzene_deadline=deadline,
             benzene_event=event,
+            benzene_max_content=_MAX_BALANCED if "elb" in request else MAX_CONTENT_IN_MESSAGE,
         )
         return _reply(response, event)
 

@@ -4,10 +4,12 @@ import asyncio
 import re
 import string
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote, unquote
 
-from benzene import Headers, Result
+from benzene import Headers, PayloadError, Result
+from benzene.dispatch.mapping import MAX_GATHERED_CONTENT
 from benzene.logs import log
 from benzene_hosting.http.routes import Template, split_path
 
@@ -43,6 +45,24 @@ class Refusal(Exception):
         self.code = code
         self.result = result
         self.headers = list(headers)
+
+
+class CodedError(PayloadError):
+    """A failure inside the pipeline whose code, such as 406, no status stands for."""
+
+    def __init__(self, code: int, result: Result[Any]) -> None:
+        super().__init__(result)
+        self.code = code
+
+
+def joined_header(scope: AsgiScope, name: str, separator: bytes = b",") -> str:
+    wanted = name.encode()
+    return separator.join(v for key, v in scope["headers"] if key == wanted).decode("utf-8", "replace")
+
+
+def room_for_content(scope: AsgiScope) -> int | None:
+    """How large a raw body may be, on a platform that takes a response whole."""
+    return scope.get("benzene_max_content", MAX_GATHERED_CONTENT) if BUFFERED in scope else None
 
 
 def read_path(scope: AsgiScope) -> tuple[list[str], list[str]]:
@@ -120,6 +140,15 @@ async def respond(scope: AsgiScope, send: Send, code: int, headers: RawHeaders, 
     await send({"type": "http.response.body", "body": b"" if scope["method"] == "HEAD" else body})
 
 
+async def abort(scope: AsgiScope, send: Send, reason: str) -> NoReturn:
+    """End a response that has begun, in a way that cannot pass for the whole answer."""
+    if "app" in scope:
+        # A framework's middleware may take the exception and end the body cleanly. A second head makes it fail.
+        with suppress(Exception):
+            await send({"type": "http.response.start", "status": 500, "headers": []})
+    raise ConnectionAbortedError(reason)
+
+
 def replay(body: bytes, then: Receive | None = None) -> Receive:
     """A `receive` for a body that has been read already."""
     waiting = [body]
@@ -151,7 +180,8 @@ async def call_buffered(
 
     The path and query are still percent-encoded. `more` goes into the ASGI scope: `root_path`, `client`,
     `benzene_deadline` (a `time.monotonic()` value), `benzene_event` (the platform's own request),
-    `benzene_whole_query` (for a redirect, if the platform's own values were taken out of `query`).
+    `benzene_whole_query` (for a redirect, if the platform's own values were taken out of `query`),
+    `benzene_max_content` (the largest `Content` that the platform's reply can carry).
     """
     scope = {
         "type": "http",

@@ -1,8 +1,7 @@
 """The context of an HTTP request, and how its payloads are mapped."""
 
 import asyncio
-import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,21 +10,30 @@ from types import MappingProxyType
 from typing import Any, Literal
 from urllib.parse import parse_qs
 
-from benzene import Context, Headers, PayloadError, Result, Serializer, Topic
+from benzene import Content, Context, Headers, PayloadError, Result, Serializer, Topic
+from benzene.content import check_size
 from benzene.dispatch.invoker import NO_RESULT
-from benzene.dispatch.mapping import PayloadMapper, fits
+from benzene.dispatch.mapping import MAX_GATHERED_CONTENT, PayloadMapper, fits
 from benzene.lazy import lazy
 from benzene.serialization import fold
-from benzene_hosting.http.asgi import BUFFERED, NO_CONTENT, AsgiScope, Send, encode_headers, header_value
+from benzene_hosting.http.asgi import (
+    BUFFERED,
+    NO_CONTENT,
+    AsgiScope,
+    CodedError,
+    Send,
+    encode_headers,
+    joined_header,
+    room_for_content,
+)
+from benzene_hosting.http.conditions import names_tag
+from benzene_hosting.http.content import Download, content_headers
 from benzene_hosting.http.statuses import StatusCodes
-from benzene_hosting.http.streams import NotAcceptable, StreamFormat, choose_format
+from benzene_hosting.http.streams import RAW, StreamFormat, choose_format
 
 MAX_QUERY_FIELDS = 1000
-#: A platform that cannot stream gets the whole response at once, so it must fit in memory.
-MAX_BUFFERED_STREAM = 32 * 1024 * 1024
 #: The head of a stream waits this long for the first item, so that an early failure still gets its own status.
 _HEAD_DELAY = 0.1
-_ENTITY_TAG = re.compile(r'(?:W/)?("[^"]*"|[^\s,]+)')
 
 
 class HttpContext(Context):
@@ -39,6 +47,8 @@ class HttpContext(Context):
     stream_format: StreamFormat | None = None
     #: A failure with a code of its own, which stands for as long as that is the result.
     exact_code: tuple[Result[Any], int] | None = None
+    #: The last `Content` of bytes or a file to be written. It is the answer while it is `response_body`.
+    download: Download | None = None
 
     def __init__(self, topic: Topic, body: Any, native: AsgiScope, route: str, send: Send) -> None:
         self.topic = topic
@@ -58,12 +68,14 @@ class HttpContext(Context):
     def status_code(self) -> int:
         """The HTTP code of the result so far."""
         if self.error is not None:
-            if isinstance(self.error, NotAcceptable) and self.result is self.error.result:
-                return 406
+            if isinstance(self.error, CodedError) and self.result is self.error.result:
+                return self.error.code
             if self.exact_code and self.result is self.exact_code[0]:
                 return self.exact_code[1]
         result = self.result or NO_RESULT
         code: int = self.invoker.mapper.statuses.code_of(result)
+        if self.download and self.download is self.response_body and result.is_successful:
+            code = self.download.code or code
         may_be_held = self._response_headers and result.is_successful and self.stream_format is None
         return 304 if may_be_held and _is_not_modified(self, code) else code
 
@@ -137,13 +149,8 @@ def request_headers(scope: AsgiScope, tracestate: str = "tracestate") -> Headers
     if len(headers) < len(lines):
         for name, separator in (("cookie", b"; "), (tracestate, b",")):
             if name in headers:
-                headers[name] = _joined(scope, name, separator)
+                headers[name] = joined_header(scope, name, separator)
     return headers
-
-
-def _joined(scope: AsgiScope, name: str, separator: bytes = b",") -> str:
-    wanted = name.encode()
-    return separator.join(v for key, v in scope["headers"] if key == wanted).decode("utf-8", "replace")
 
 
 def _is_not_modified(context: HttpContext, code: int) -> bool:
@@ -151,8 +158,7 @@ def _is_not_modified(context: HttpContext, code: int) -> bool:
     etag = context.response_headers.get("etag")
     if not etag or code >= 300 or context.native["method"] not in ("GET", "HEAD"):
         return False
-    held = _ENTITY_TAG.findall(_joined(context.native, "if-none-match"))
-    return "*" in held or header_value(etag).removeprefix("W/") in held
+    return names_tag(joined_header(context.native, "if-none-match"), etag)
 
 
 class HttpMapper(PayloadMapper):
@@ -191,17 +197,45 @@ class HttpMapper(PayloadMapper):
     async def write_stream(self, context: Context, items: AsyncIterator[Any], item: Any) -> None:
         """Send the head and the items. The end is sent once the scope has closed."""
         assert isinstance(context, HttpContext)
-        format = choose_format(_joined(context.native, "accept"), self.serializer.content_type)
-        code = self.statuses.code_of(context.result or NO_RESULT)
-        if code in NO_CONTENT:  # The head would be the whole response, so it must wait for the commit.
+        format = choose_format(joined_header(context.native, "accept"), self.serializer.content_type)
+        headers = {"content-type": format.media_type, "cache-control": "no-cache"}
+        head = _Head(context, self._code_of(context), format, lambda own: headers | own)
+        room = MAX_GATHERED_CONTENT if BUFFERED in context.native else None
+        await self._deliver(head, items, lambda each: self.write(context, each, item), room)
+
+    async def write_chunks(self, context: Context, chunks: AsyncIterator[bytes], content: Content) -> None:
+        assert isinstance(context, HttpContext)
+        head = _Head(context, self._code_of(context), RAW, lambda own: content_headers(content, own))
+        await self._deliver(head, chunks, bytes, room_for_content(context.native))
+
+    async def write_content(self, context: Context, content: Content) -> None:
+        """Open a file and decide what of it to send. Nothing is sent until the scope has closed."""
+        assert isinstance(context, HttpContext)
+        # Middleware outside the scope may give the same content again, when its file has been deleted.
+        if (download := context.download) is None or download.given is not content:
+            if download is not None:
+                await download.aclose()
+            download = context.download = Download(content, await content.open())
+        try:
+            download.plan(context.native, self._code_of(context), context.response_headers)
+        except CodedError as error:
+            context.error, context.result = error.with_traceback(None), error.result
+        context.response_body = download
+
+    def _code_of(self, context: Context) -> int:
+        return self.statuses.code_of(context.result or NO_RESULT)
+
+    async def _deliver(
+        self, head: "_Head", items: AsyncIterator[Any], write: Callable[[Any], bytes], room: int | None
+    ) -> None:
+        if head.code in NO_CONTENT:  # The head would be the whole response, so it must wait for the commit.
             async for _ in items:
                 pass
             return
-        head = _Head(context, code, format)
         timer = asyncio.get_running_loop().call_later(_HEAD_DELAY, head.begin)
         try:
-            if context.native["method"] != "HEAD":
-                await self._send_items(context, head, items, item)
+            if head.context.native["method"] != "HEAD":
+                await self._send_items(head, items, write, room)
             head.begin()
         finally:
             timer.cancel()
@@ -209,18 +243,18 @@ class HttpMapper(PayloadMapper):
                 await head.sending
 
     async def _send_items(
-        self, context: HttpContext, head: "_Head", items: AsyncIterator[Any], item: Any
+        self, head: "_Head", items: AsyncIterator[Any], write: Callable[[Any], bytes], room: int | None
     ) -> None:
-        room, first = MAX_BUFFERED_STREAM if BUFFERED in context.native else float("inf"), True
+        size, first = 0, True
         async for each in items:
-            data = self.write(context, each, item)
-            if (room := room - len(data)) < 0:
-                raise OverflowError(f"This platform cannot stream more than {MAX_BUFFERED_STREAM} bytes.")
+            data = write(each)
+            if room is not None:
+                check_size(size := size + len(data), room)
             if (sending := head.begin()) is None:
                 return
             await sending
             chunk, first = head.format.frame(data, first), False
-            await context.asgi_send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await head.context.asgi_send({"type": "http.response.body", "body": chunk, "more_body": True})
 
 
 @dataclass
@@ -230,6 +264,8 @@ class _Head:
     context: HttpContext
     code: int
     format: StreamFormat
+    #: Gives all of the headers, from the application's own.
+    with_defaults: Callable[[Headers], Headers]
     sending: asyncio.Future[None] | None = None
 
     def begin(self) -> asyncio.Future[None] | None:
@@ -241,8 +277,9 @@ class _Head:
     async def _send(self) -> None:
         context, format, send = self.context, self.format, self.context.asgi_send
         context.stream_format = format
-        defaults = {"content-type": format.media_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
-        headers = [(b"vary", b"accept"), *encode_headers(defaults | context.response_headers)]
+        headers = encode_headers({"x-accel-buffering": "no"} | self.with_defaults(context.response_headers))
+        if format is not RAW:
+            headers.insert(0, (b"vary", b"accept"))
         await send({"type": "http.response.start", "status": self.code, "headers": headers})
         if format.opening and context.native["method"] != "HEAD":
             await send({"type": "http.response.body", "body": format.opening, "more_body": True})

@@ -1,7 +1,7 @@
 """Writes the response to a finished invocation, or to a request that was refused."""
 
 from collections.abc import Awaitable, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,21 @@ from benzene.dispatch.invoker import NO_RESULT
 from benzene.dispatch.problems import write_problem
 from benzene.serialization import fold
 from benzene_hosting.host import Host
-from benzene_hosting.http.asgi import BUFFERED, RawHeaders, Refusal, Response, Send, encode_headers, respond
+from benzene_hosting.http.asgi import (
+    BUFFERED,
+    RawHeaders,
+    Receive,
+    Refusal,
+    Response,
+    Send,
+    abort,
+    encode_headers,
+    respond,
+)
+from benzene_hosting.http.content import Download
 from benzene_hosting.http.exchange import HttpContext
 from benzene_hosting.http.statuses import REDIRECTS, STANDARD, STATUS_HEADER, HttpStatusMapper, StatusCodes
-from benzene_hosting.http.streams import EVENTS, StreamFormat, event
+from benzene_hosting.http.streams import EVENTS, RAW, StreamFormat, event
 
 _UNHEALTHY = Result.service_unavailable()
 
@@ -28,10 +39,12 @@ class Responder:
         self._write_problem = partial(write_problem, host.problem_writer, serializer)
         self._content_type = (b"content-type", serializer.content_type.encode())
 
-    def answer(self, context: Context, health: bool, send: Send) -> Awaitable[None]:
+    def answer(self, context: Context, health: bool, receive: Receive, send: Send) -> Awaitable[None]:
         if not isinstance(context, HttpContext):
             reply = to_json(write_envelope(context))
             return respond(context.native, send, 200, [(b"content-type", b"application/json")], reply)
+        if context.download:
+            return self._answer_and_close(context, context.download, health, receive)
         result = context.result or NO_RESULT
         if context.stream_format and (result.is_successful or BUFFERED not in context.native):
             return self._end_stream(context, context.stream_format, result)
@@ -49,6 +62,19 @@ class Responder:
                 own[STATUS_HEADER] = result.status
             headers = ([] if "content-type" in own else headers) + encode_headers(own)
         return respond(context.native, send, code, headers, body)
+
+    async def _answer_and_close(
+        self, context: HttpContext, download: Download, health: bool, receive: Receive
+    ) -> None:
+        async with aclosing(download):
+            if download is context.response_body and (result := context.result or NO_RESULT).is_successful:
+                code, own = context.status_code, context.response_headers
+                if code in REDIRECTS:
+                    own[STATUS_HEADER] = result.status
+                await download.send(context.native, receive, context.asgi_send, code, own)
+            else:
+                context.download = None
+                await self.answer(context, health, receive, context.asgi_send)
 
     def refuse(self, refusal: Refusal, *, as_error: bool = False) -> Response:
         """`as_error` is for a caller that goes by the code alone."""
@@ -82,7 +108,7 @@ class Responder:
             last = b"event: error\n" + event(self._write_problem(result)[1])
         else:
             # The other formats have no way to say so, and a clean end would pass for the whole answer.
-            if "app" in scope:  # A framework's middleware may end the body cleanly all the same.
+            if "app" in scope and format is not RAW:  # Middleware that buffers may pass this much on.
                 await send({"type": "http.response.body", "body": b"{aborted", "more_body": True})
-            raise ConnectionAbortedError(f"The streamed response ended with {result.status}.")
+            await abort(scope, send, f"The streamed response ended with {result.status}.")
         await send({"type": "http.response.body", "body": last})

@@ -3,11 +3,15 @@
 from dataclasses import field
 from typing import Any
 
-from benzene import Result, SendContext, StartupError, Topic
+from benzene import Content, Result, SendContext, StartupError, Topic
 from benzene.errors import Problems
 from benzene_hosting.host import Host
+from benzene_hosting.http.asgi import NO_CONTENT
 from benzene_hosting.http.client import HttpClient
+from benzene_hosting.http.content import read_content
 from benzene_hosting.http.sender_routes import PeerRoute, escape
+
+_RAW = (Content, Content | None)
 
 
 class HttpSender(HttpClient):
@@ -64,12 +68,21 @@ class HttpSender(HttpClient):
         if body is not None and "content-type" not in self._fixed:
             headers.setdefault("content-type", send.serializer.content_type)
         code, reply = await self.request(send, route.method, target, headers, body)
+        if send.response_type in _RAW:
+            return self._read_raw(send, code, reply)
         kind = send.reply_headers.get("content-type", "").lower()
         if code != 304 and kind.startswith("application/x-ndjson"):
             lines = (line for line in reply.splitlines() if line.strip())
             return self.read_response(send, code, b"[%b]" % b",".join(lines))
         # A webhook's "OK" is no payload, unless one was asked for.
         return self.read_response(send, code, reply, send.response_type is not None or _is_ours(kind, send))
+
+    def _read_raw(self, send: SendContext, code: int, reply: bytes) -> Result[Any]:
+        result, headers = self.read_response(send, code, reply, has_payload=False), send.reply_headers
+        if not result.is_successful or code in NO_CONTENT or code >= 300:
+            return result
+        content = read_content(reply, headers.get("content-type", ""), headers.get("content-disposition"))
+        return Result(result.status, True, content)
 
 
 class EnvelopeSender(HttpClient):

@@ -27,6 +27,7 @@ from benzene_hosting.http.asgi import (
     respond,
 )
 from benzene_hosting.http.bodies import BodyReader, ClientLeft
+from benzene_hosting.http.compression import compressing
 from benzene_hosting.http.disconnects import DisconnectWatcher
 from benzene_hosting.http.endpoints import Endpoint, build_table
 from benzene_hosting.http.exchange import HttpContext, HttpMapper, request_headers
@@ -63,7 +64,10 @@ class HttpService:
         self._table = build_table(host, http)
         self.origins = OriginPolicy(http.section)
         self.origins.allow(http.cors.allowed_origins)
-        self._cors = http.cors.middleware(partial(self, cors_done=True))
+        inner = partial(self, is_inside=True)
+        self._middleware = http.cors.middleware(inner)
+        if http.compression:
+            self._middleware = compressing(self._middleware or inner)
         #: Whether the application that gets the requests that are not ours has a route for one.
         self.fallback_matches: Callable[[AsgiScope], bool] = lambda scope: False
 
@@ -73,18 +77,20 @@ class HttpService:
         receive: Receive,
         send: Send,
         rest: AsgiApp | None = None,
-        cors_done: bool = False,
+        is_inside: bool = False,
     ) -> Awaitable[None]:
         """Serve a request that is ours, and pass any other to `rest`."""
         endpoint, segments = self.route(scope)
-        cors = None if cors_done else self._cors
+        outer = None if is_inside else self._middleware
         if endpoint is not None:
             return (
-                cors(scope, receive, send) if cors else self._serve(endpoint, segments, scope, receive, send)
+                outer(scope, receive, send)
+                if outer
+                else self._serve(endpoint, segments, scope, receive, send)
             )
         if (answer := self._near_miss(scope, segments)) is None:
             return (rest or self.not_found)(scope, receive, send)
-        return cors(scope, receive, send) if cors else respond(scope, send, *answer)
+        return outer(scope, receive, send) if outer else respond(scope, send, *answer)
 
     def route(self, scope: AsgiScope) -> tuple[Endpoint | None, Sequence[str]]:
         """The endpoint that a request reaches without a redirect, and the segments of its path."""
@@ -190,7 +196,7 @@ class HttpService:
                 raise
         if watcher:
             watcher.stop()
-        await self.responder.answer(context, endpoint.health, send)
+        await self.responder.answer(context, endpoint.health, receive, send)
 
 
 def _abandon(context: Context) -> bool:
@@ -201,7 +207,7 @@ def _abandon(context: Context) -> bool:
     takes_stream = context.target is not None and context.target.request_item is not None
     if isinstance(context, HttpContext) and (takes_stream or context.native["method"] in ("GET", "HEAD")):
         return True
-    return bool(context.invoker.streams(context))
+    return context.streamed or bool(context.invoker.streams(context))
 
 
 def _wrong_method(allowed: Sequence[str]) -> Refusal:

@@ -70,6 +70,8 @@ class HttpSettings(Mount):
     #: Codes for the application's own statuses, such as `{"see-other": 303}`, or other codes for standard ones.
     statuses: dict[str, int] = field(default_factory=dict)
     cors: Cors = field(default_factory=Cors)
+    #: gzip for text of 1 KiB or more, if the client accepts it.
+    compression: bool = False
     #: Globs of the topics that the envelope endpoint reaches, besides the reserved ones.
     invoke_topics: list[str] = field(default_factory=list)
     #: Request headers that an envelope, or an MCP call, takes from the request that carries it.

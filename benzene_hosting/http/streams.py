@@ -1,10 +1,11 @@
 """The formats of a streamed response, and which of them a request asks for."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from benzene import PayloadError, Result
+from benzene import Result
+from benzene_hosting.http.asgi import CodedError
 
 _QUALITY = re.compile(r";\s*q=([01]?\.\d+|[01])")
 
@@ -26,21 +27,22 @@ def event(data: bytes) -> bytes:
 NDJSON = StreamFormat("application/x-ndjson", lambda data, first: data + b"\n")
 EVENTS = StreamFormat("text/event-stream", lambda data, first: event(data))
 JSON_ARRAY = StreamFormat("application/json", lambda data, first: data if first else b"," + data, b"[", b"]")
+RAW = StreamFormat("", lambda data, first: data)
 
 
-class NotAcceptable(PayloadError):
-    def __init__(self, offered: Sequence[StreamFormat]) -> None:
-        names = ", ".join(each.media_type for each in offered)
-        super().__init__(Result.bad_request(f"The response is a stream. Accept one of: {names}."))
+def qualities_of(header: str) -> dict[str, float]:
+    """What a header such as `Accept` lists, each with its `q` value."""
+    qualities = {}
+    for entry in header.lower().split(","):
+        if name := entry.partition(";")[0].strip():
+            qualities[name] = float(given[1]) if (given := _QUALITY.search(entry)) else 1.0
+    return qualities
 
 
 def choose_format(accept: str, item_type: str) -> StreamFormat:
     """The format with the highest quality. Among equals, one that is named beats one that a wildcard fits."""
     offered = (NDJSON, EVENTS, JSON_ARRAY) if "json" in item_type else (NDJSON, EVENTS)
-    qualities = {}
-    for entry in accept.lower().split(","):
-        if media_range := entry.partition(";")[0].strip():
-            qualities[media_range] = float(given[1]) if (given := _QUALITY.search(entry)) else 1.0
+    qualities = qualities_of(accept)
 
     def rank(format: StreamFormat) -> tuple[float, int, bool]:
         ranges = format.media_type, format.media_type.partition("/")[0] + "/*", "*/*"
@@ -52,5 +54,6 @@ def choose_format(accept: str, item_type: str) -> StreamFormat:
 
     best = max(offered, key=rank)
     if qualities and not rank(best)[0]:
-        raise NotAcceptable(offered)
+        names = ", ".join(each.media_type for each in offered)
+        raise CodedError(406, Result.bad_request(f"The response is a stream. Accept one of: {names}."))
     return best

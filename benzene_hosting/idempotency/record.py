@@ -23,8 +23,10 @@ class Record(msgspec.Struct, omit_defaults=True):
     #: Once it is complete: the result's status, and the response headers that the handler set.
     status: str = ""
     headers: list[tuple[str, str]] = []
-    #: `lost` is a payload that could not be kept.
-    payload: Literal["none", "follows", "lost"] = "none"
+    #: `lost` is a payload that could not be kept. After `content` come the bytes of a `Content`, as they are.
+    payload: Literal["none", "follows", "content", "lost"] = "none"
+    content_type: str = ""
+    filename: str | None = None
     #: The payload had secrets, of which it keeps only the masks.
     masked: bool = False
     #: The headers, claims and so on that a repeat must share; `None` where the key alone says who called.

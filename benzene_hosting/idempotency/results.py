@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from benzene import Context, Error, PayloadError, Result, Serializer
+from benzene import Content, Context, Error, PayloadError, Result, Serializer
 from benzene.dispatch.local import LocalMapper
 from benzene.dispatch.versions import Target
 from benzene.serialization import revealing_secrets
@@ -40,6 +40,11 @@ def record_result(
             for name, value in context.response_headers.pairs()
             if (name, value) not in earlier_headers and name != "set-cookie"
         ]
+    if isinstance(content := result.payload, Content):
+        if content.data is None or target.request_item:  # A stream is yet to run, and a file may change.
+            return _without_result(record), b""
+        kind, name = content.content_type, content.filename
+        return replace(record, payload="content", content_type=kind, filename=name), content.data
     # A payload that cannot be written is for the transport to report: one with no reply does not mind.
     with suppress(Exception):
         if not target.request_item and not isinstance(result.payload, AsyncIterable):
@@ -59,7 +64,7 @@ def write_completion(record: Record, payload: bytes, limit: int) -> bytes:
 
 
 def _without_result(record: Record) -> Record:
-    return replace(record, headers=[], payload="lost")
+    return replace(record, headers=[], payload="lost", content_type="", filename=None)
 
 
 def replay(
@@ -71,6 +76,8 @@ def replay(
     elif record.payload == "lost" or (record.masked and isinstance(context.invoker.mapper, LocalMapper)):
         context.result = _NOT_KEPT
         return
+    elif record.payload == "content":
+        context.result = Result(record.status, True, Content(payload, record.content_type, record.filename))
     elif (typed := _read_exactly(serializer, payload, target.response_type)) is not None:
         context.result = context.handled = Result(record.status, True, typed)
         context.target = target
@@ -85,6 +92,7 @@ def _read_exactly(serializer: Serializer, payload: bytes, declared: Any) -> Any:
     """The payload as its type, unless reading changes it, as a validator or a later release's fields may."""
     with suppress(PayloadError, TypeError):
         value = serializer.deserialize(payload, declared)
-        if serializer.serialize(value, declared) == payload:
+        # What was stored as data must not come back as a raw body.
+        if not isinstance(value, Content) and serializer.serialize(value, declared) == payload:
             return value
     return None

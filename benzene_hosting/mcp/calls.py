@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable
 from types import NoneType
 from typing import Any
 
-from benzene import Context, Headers, PayloadError, Result, Status, Topic
+from benzene import Content, Context, Headers, PayloadError, Result, Status, Topic
 from benzene.dispatch.exceptions import unexpected_failure
 from benzene.dispatch.invoker import NO_RESULT, Invoker
 from benzene.dispatch.local import LocalMapper
@@ -107,6 +107,8 @@ class ToolCall:
         context.result = await tool.record.run(request, self)
         if isinstance(payload := context.result.payload, AsyncIterable):
             await context.invoker.mapper.write_stream(context, aiter(payload), Any)
+        elif isinstance(payload, Content):
+            await context.invoker.write_content(context, payload)
         elif payload is not None:
             context.response_body = json.serialize(payload, Any)
 

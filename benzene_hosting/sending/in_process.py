@@ -4,6 +4,7 @@ from types import NoneType
 from typing import Any, ClassVar
 
 from benzene import (
+    Content,
     Context,
     Headers,
     InvocationFailed,
@@ -18,7 +19,7 @@ from benzene.container.hints import class_of
 from benzene.context import current_context
 from benzene.dispatch.invoker import NO_RESULT
 from benzene.dispatch.local import LocalStream
-from benzene.dispatch.mapping import fits
+from benzene.dispatch.mapping import MAX_CONTENT_IN_MESSAGE, fits
 from benzene.outbound import misfit_reply
 from benzene.serialization import revealing_secrets
 from benzene_hosting.configuration import Count
@@ -70,6 +71,8 @@ class InProcessSender(Sender):
         result = await self._host.run(context)
         if isinstance(result.payload, LocalStream) and class_of(send.response_type) is list:
             result = await _gathered(result)
+        elif isinstance(result.payload, Content):
+            result = await _for_conversion(result, result.payload, send.response_type)
         send.reply_headers = context.response_headers
         if not result.is_successful:
             send.read_retry_after()
@@ -90,6 +93,16 @@ async def _gathered(result: Result[Any]) -> Result[Any]:
         return Result(result.status, True, [item async for item in result.payload])
     except InvocationFailed as failure:
         return failure.result or NO_RESULT
+
+
+async def _for_conversion(result: Result[Any], content: Content, wanted: Any) -> Result[Any]:
+    """Content becomes another type by way of its JSON form, which holds all of its bytes."""
+    if wanted in (None, NoneType) or fits(content, wanted):
+        return result
+    try:
+        return Result(result.status, True, content.with_data(await content.read(MAX_CONTENT_IN_MESSAGE)))
+    except OverflowError as error:
+        return Result.unexpected_error(f"{error} Ask for the reply as Content.")
 
 
 def _as_asked(send: SendContext, result: Result[Any], declared: Any) -> Result[Any]:

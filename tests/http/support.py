@@ -1,6 +1,7 @@
 """One application on each of the hosts that speak HTTP."""
 
 import asyncio
+import base64
 from contextlib import asynccontextmanager
 
 import httpx
@@ -58,7 +59,8 @@ async def _on_lambda(configure):
         reply = await asyncio.to_thread(
             handler, http_event(*_parts(request), form="rest", stage="prod"), None
         )
-        return httpx.Response(reply["statusCode"], headers=reply["headers"], content=reply["body"])
+        body = base64.b64decode(reply["body"]) if reply["isBase64Encoded"] else reply["body"]
+        return httpx.Response(reply["statusCode"], headers=reply["headers"], content=body)
 
     try:
         yield answer
