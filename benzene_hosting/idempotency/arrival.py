@@ -86,7 +86,7 @@ class _WatchedHeaders(Headers):
         return super().pop(name, *default)
 
     def __contains__(self, name: object) -> bool:
-        if isinstance(name, str) and _application_reads():
+        if isinstance(name, str):
             self.asked.add(name)
         return super().__contains__(name)
 

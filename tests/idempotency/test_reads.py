@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 from pathlib import PurePath
 from types import SimpleNamespace
+from typing import Annotated
 from uuid import uuid4
 
 import httpx
@@ -17,10 +18,10 @@ from opentelemetry import context as otel
 from opentelemetry.sdk.trace import TracerProvider
 from pydantic import BaseModel
 
-from benzene import Context, Result
+from benzene import Context, FromHeader, Result
 from benzene_hosting.aws import ApiGateway, AwsLambda
 from benzene_hosting.azure import AzureFunctions, HttpTrigger
-from benzene_hosting.http import add_benzene
+from benzene_hosting.http import HttpRoute, add_benzene
 from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
 from benzene_hosting.limits import RateLimit, Retry
 from benzene_hosting.telemetry import Telemetry
@@ -30,6 +31,7 @@ from benzene_hosting.testing.azure import TestFunctions, http_request
 from tests.auth.tokens import bearer_auth
 from tests.grpc.support import Note, pb, serving
 from tests.idempotency.test_callers import CONFLICT, KEY, RAN, REPLAYED, Shop, per_try, post, refreshed
+from tests.support import startup
 
 APART = [RAN, CONFLICT, REPLAYED]
 ALIKE = [RAN, REPLAYED, REPLAYED]
@@ -125,6 +127,18 @@ async def test_a_retry_may_reach_a_replica_on_another_port():
             async with httpx.AsyncClient(transport=transport, base_url=f"http://{server}") as client:
                 found.append(await post(client, {"host": host}))
     assert found == APART
+
+
+async def test_a_header_that_a_handler_takes_counts_though_it_was_absent():
+    async def order(address: Annotated[str, FromHeader("x-real-ip")] = "inside") -> Result[str]:
+        return Result.created(address)
+
+    def configure(app):
+        app.use(Idempotency(store=MemoryIdempotencyStore()))
+        app.add_handler(order, topic="order").add_endpoint(HttpRoute("POST", "/orders", "order"))
+
+    async with TestHost(startup(configure)) as host:
+        assert [await post(host.http, each) for each in ({}, {"x-real-ip": "10.0.0.1"}, {})] == APART
 
 
 async def test_a_principal_may_retry_from_anywhere():
