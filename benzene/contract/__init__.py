@@ -1,7 +1,7 @@
 """A service's self-description: the Contract Document, its hashes, and JSON Schemas of payload types."""
 
 from benzene.contract.asyncapi import asyncapi_document
-from benzene.contract.document import Contract, Operation, Route, contract_document
+from benzene.contract.document import Contract, Operation, Route, RouteNotes, contract_document
 from benzene.contract.hashes import contract_hash, registration_hash
 from benzene.contract.openapi import add_to_openapi, openapi_document
 from benzene.contract.rules import publish_rules
@@ -11,6 +11,7 @@ __all__ = [
     "Contract",
     "Operation",
     "Route",
+    "RouteNotes",
     "add_to_openapi",
     "asyncapi_document",
     "contract_document",

@@ -18,6 +18,16 @@ class Route(NamedTuple):
     path: str
 
 
+class RouteNotes(NamedTuple):
+    """What OpenAPI says of a route, beyond its types."""
+
+    tags: Sequence[str] = ()
+    summary: str = ""
+    #: The statuses with which it may fail, each with its description or with none.
+    failures: Sequence[tuple[str, str]] = ()
+    deprecated: bool = False
+
+
 @dataclass(frozen=True)
 class Operation:
     """One version of a topic. A type of `NoneType` means no payload; a stream's type is a list of its items."""
@@ -30,6 +40,7 @@ class Operation:
     default: bool = False
     streams_response: bool = False
     description: str = ""
+    route_notes: Mapping[Route, RouteNotes] = field(default_factory=dict)
 
 
 @dataclass

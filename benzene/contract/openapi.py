@@ -9,7 +9,7 @@ from typing import Union, cast, get_args
 from benzene.container.hints import class_of, union_members
 from benzene.content import Content
 from benzene.contract.components import PREFIX, merge
-from benzene.contract.document import Contract, Operation, Route, in_order
+from benzene.contract.document import Contract, Operation, Route, RouteNotes, in_order
 from benzene.contract.hashes import Json
 from benzene.contract.schemas import JsonSchemas
 from benzene.contract.views import ReadAndWritten, free_id
@@ -36,11 +36,16 @@ def openapi_document(contract: Contract) -> Json:
         names = dict(zip(_PARAMETER.findall(path), _PARAMETER.findall(route.path), strict=True))
         topic = versions[0].topic if len(versions) == 1 else versions[0].topic.id
         ids.add(operation_id := free_id(str(topic), ids))
-        operation: Json = {"operationId": operation_id, "summary": str(topic), "tags": [contract.service]}
+        notes = _notes_of(route, versions[0])
+        operation: Json = {"operationId": operation_id, "summary": notes.summary or str(topic)}
+        operation["tags"] = list(notes.tags or [contract.service])
+        if notes.deprecated:
+            operation["deprecated"] = True
         if versions[0].description:
             operation["description"] = versions[0].description
         operation |= schemas.reading(_request(contract, schemas.read, route.method, names, versions))
-        paths[path][route.method.lower()] = operation | {"responses": _responses(contract, schemas, versions)}
+        responses = _responses(contract, schemas, versions) | _declared_failures(contract, notes)
+        paths[path][route.method.lower()] = operation | {"responses": dict(sorted(responses.items()))}
     components = {"schemas": schemas.finish() | {_PROBLEM: _problem_schema()}}
     return {"openapi": "3.1.0", "info": contract.info, "paths": dict(paths), "components": components}
 
@@ -69,6 +74,26 @@ def _by_route(contract: Contract) -> dict[Route, list[Operation]]:
             if method in _METHODS and (version or "{version}" not in path):
                 found[Route(method, path.replace("{version}", version))].append(operation)
     return dict(sorted(found.items(), key=lambda item: item[0].path))
+
+
+def _notes_of(route: Route, operation: Operation) -> RouteNotes:
+    for (method, path), notes in operation.route_notes.items():
+        if Route(method, path.replace("{version}", operation.topic.version)) == route:
+            return notes
+    return RouteNotes()
+
+
+def _declared_failures(contract: Contract, notes: RouteNotes) -> Json:
+    reasons = defaultdict(list)
+    for status, reason in notes.failures:
+        # A mapper may give a failure the code of a success, which the class of that code describes.
+        if contract.to_code and (code := contract.to_code(Result.failure(status))) >= 400:
+            reasons[str(code)].append(f"`{status}`: {reason or FAILURE_TITLES.get(status, 'It failed')}")
+    kind = contract.serializer.problem_content_type
+    return {
+        code: {"description": "\n\n".join(texts), "content": {kind: {"schema": {"$ref": PREFIX + _PROBLEM}}}}
+        for code, texts in reasons.items()
+    }
 
 
 def _request(
@@ -121,10 +146,9 @@ def _request(
 
 
 def _in_headers(record: Record | None) -> list[tuple[Field, str]]:
-    headers = header_fields(record.cls) if record and record.cls else {}
-    return (
-        [(field, headers[field.name]) for field in record.fields if field.name in headers] if record else []
-    )
+    if not (record and record.cls and (headers := header_fields(record.cls))):
+        return []
+    return [(field, headers[field.name]) for field in record.fields if field.name in headers]
 
 
 def _version_header(versions: list[Operation]) -> Json:
@@ -182,7 +206,7 @@ def _responses(contract: Contract, schemas: ReadAndWritten, versions: list[Opera
     if any(code // 100 == 3 for code in _own_codes(contract)):
         location = {"schema": {"type": "string", "format": "uri-reference"}}
         responses.setdefault("3XX", {"description": "A redirect"})["headers"] = {"location": location}
-    return dict(sorted(responses.items()))
+    return responses
 
 
 def _own_codes(contract: Contract) -> list[int]:

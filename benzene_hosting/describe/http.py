@@ -1,6 +1,7 @@
 """What an HTTP binding declares of itself, since this package lies below the bindings."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Protocol
 
 from benzene import Result
@@ -15,6 +16,17 @@ class HttpEndpoint:
     path: str
     topic: str
     version: str = ""
+    _: KW_ONLY
+    #: These four are for OpenAPI. `failures` are statuses, or a description for each.
+    tags: Sequence[str] = ()
+    summary: str = ""
+    failures: Sequence[str] | Mapping[str, str] = ()
+    deprecated: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("tags", "failures"):
+            if isinstance(only := getattr(self, name), str):
+                object.__setattr__(self, name, [only])
 
 
 class StatusCodes(Protocol):

@@ -2,12 +2,12 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import GenericAlias, NoneType
 from typing import Any
 
 from benzene import Topic
-from benzene.contract import Contract, Operation, Route
+from benzene.contract import Contract, Operation, Route, RouteNotes
 from benzene.contract.hashes import Json
 from benzene.dispatch.versions import Target
 from benzene.topics import RESERVED_PREFIX
@@ -37,31 +37,38 @@ def contract_of(host: Host, *, types_only: bool = False) -> Contract:
     )
 
 
-def _routes(host: Host) -> dict[Topic, list[Route]]:
+def _routes(host: Host) -> dict[Topic, dict[Route, RouteNotes]]:
     """By topic and version. Under the empty version are the routes that lead to every version."""
-    routes = defaultdict(list)
+    routes: dict[Topic, dict[Route, RouteNotes]] = defaultdict(dict)
     for endpoint in host.endpoints:
         if isinstance(endpoint, HttpEndpoint):
             version = "" if "{version}" in endpoint.path else endpoint.version
-            routes[Topic(endpoint.topic, version)].append(Route(endpoint.method, endpoint.path))
+            routes[Topic(endpoint.topic, version)][Route(endpoint.method, endpoint.path)] = _notes(endpoint)
     return routes
 
 
-def _requests(host: Host, routes: dict[Topic, list[Route]]) -> Iterator[Operation]:
+def _notes(route: HttpEndpoint) -> RouteNotes:
+    reasons = route.failures if isinstance(route.failures, Mapping) else dict.fromkeys(route.failures, "")
+    return RouteNotes(route.tags, route.summary, list(reasons.items()), route.deprecated)
+
+
+def _requests(host: Host, routes: dict[Topic, dict[Route, RouteNotes]]) -> Iterator[Operation]:
     targets = host.targets
     for topic, target in targets.items():
         stands_for_another = not topic.version and target.handler.topic.version
         if topic.id.startswith(RESERVED_PREFIX) or stands_for_another:
             continue
         default = targets.get(Topic(topic.id))
+        own = routes.get(Topic(topic.id), {}) | routes.get(topic, {})
         yield Operation(
             topic,
             target.batch_type or _listed(target.request_item) or target.request_type,
             _listed(target.response_item) or target.response_type,
-            [route for key in {topic, Topic(topic.id)} for route in routes.get(key, ())],
+            list(own),
             default=default is not None and default.handler.topic == topic,
             streams_response=target.response_item is not None,
             description=_description(target),
+            route_notes=own,
         )
 
 

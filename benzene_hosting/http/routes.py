@@ -2,14 +2,17 @@
 
 import re
 from bisect import insort
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from benzene import StartupError
 from benzene.container.components import mark
 from benzene.dispatch.handlers import EndpointMark
+from benzene.results import FAILURE_TITLES, SUCCESS_STATUSES
+from benzene.serialization import fold
 from benzene_hosting.describe import HttpEndpoint
 
 T = TypeVar("T")
@@ -27,6 +30,7 @@ class HttpRoute(HttpEndpoint):
     """A method and path that lead to a topic. `version` applies when the request names none."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "method", self.method.upper())
         object.__setattr__(self, "path", "/" + self.path.lstrip("/"))
 
@@ -34,15 +38,35 @@ class HttpRoute(HttpEndpoint):
     def identity(self) -> Hashable:
         if not re.fullmatch("[A-Z-]+", self.method):
             raise StartupError(f'{self} has no HTTP method. Write it as ("GET", "/orders").')
+        if wrong := [each for each in self.failures if not _is_failure(each)]:
+            raise StartupError(f'{self} lists {wrong[0]!r} as a failure. Give a status, such as "not-found".')
         return "http", self.method, *map(_fold, parse_path(self.path))
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 
 
-def http_endpoint(method: str, path: str) -> Callable[[T], T]:
-    """Give a handler a route. Short for `app.add_endpoint(HttpRoute(method, path, topic, version))`."""
-    return lambda handler: mark(handler, EndpointMark(lambda topic: HttpRoute(method, path, *topic)))
+def _is_failure(status: object) -> bool:
+    """Any text can be an application's own status, except another spelling of a standard one."""
+    if not isinstance(status, str) or not status:
+        return False
+    return status in FAILURE_TITLES or fold(status) not in map(fold, (*FAILURE_TITLES, *SUCCESS_STATUSES))
+
+
+def http_endpoint(
+    method: str,
+    path: str,
+    *,
+    tags: Sequence[str] = (),
+    summary: str = "",
+    failures: Sequence[str] | Mapping[str, str] = (),
+    deprecated: bool = False,
+) -> Callable[[T], T]:
+    """Give a handler a route. Short for `app.add_endpoint(HttpRoute(method, path, topic, version, ...))`."""
+    route = partial(
+        HttpRoute, method, path, tags=tags, summary=summary, failures=failures, deprecated=deprecated
+    )
+    return lambda handler: mark(handler, EndpointMark(lambda topic: route(*topic)))
 
 
 def parse_path(path: str) -> list[str | Parameter]:
