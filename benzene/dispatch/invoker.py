@@ -231,6 +231,15 @@ class Invoker:
             else:
                 log.warning("A send was unsuccessful", reason=str(error))
 
+    async def conclude(self, context: Context) -> None:
+        """For work outside the pipeline, once its scope has closed: run its callbacks, and end its sends."""
+        try:
+            if context._callbacks:
+                await uninterrupted(self._complete(context))
+        finally:
+            if context.sends is not None:
+                _end_sends(context, context.sends)
+
     async def _complete(self, context: Context) -> None:
         callbacks, context._callbacks = context._callbacks, ()
         for callback in reversed(callbacks):

@@ -15,9 +15,10 @@ from benzene_hosting.auth.authenticator import Authenticator
 from benzene_hosting.auth.entry_points import EntryPoints
 from benzene_hosting.auth.gate import Gate, principal_if_any, principal_of
 from benzene_hosting.auth.principal import Principal
-from benzene_hosting.auth.requirements import Names, Requirement, declared_on, make_rules
+from benzene_hosting.auth.requirements import make_rules
 from benzene_hosting.host import AppBuilder, Host, RefusedTopic
 from benzene_hosting.parts import CallerCheck, CarriedHeader, Stage, StartupCheck, auto_configure
+from benzene_hosting.parts.access import Names, Requirement, declared_on
 
 
 class _TopicRequirement(NamedTuple):

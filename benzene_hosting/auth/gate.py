@@ -15,6 +15,7 @@ from benzene_hosting.auth.principal import NOBODY, Principal, actor
 from benzene_hosting.auth.requirements import OPEN_PROBES, Rule
 from benzene_hosting.host import Host
 from benzene_hosting.parts import AUTHENTICATOR, CALLER, PRINCIPAL, CallerCheckMiddleware, Mount
+from benzene_hosting.parts.access import Requirement
 
 _UNAUTHORIZED: Final = Result.unauthorized("Valid credentials are required.")
 _FORBIDDEN: Final = Result.forbidden("The caller is not allowed to do this.")
@@ -34,7 +35,7 @@ class _Doubt(NamedTuple):
 class Gate:
     def __init__(self, authenticators: Sequence[Authenticator], policies: Mapping[str, Component]) -> None:
         self._authenticators = authenticators
-        self._policies = policies
+        self.policies = policies
 
     def bind(self, host: Host, rules: Mapping[Handler, Rule], entry_points: EntryPoints) -> None:
         self._rules = rules
@@ -69,9 +70,12 @@ class Gate:
         """`allows`, with the policies too."""
         if (rule := await self._passed(context)) is None:
             return False
+        return not rule.policies or await self._meets_policies(context, rule)
+
+    async def _meets_policies(self, context: Context, rule: Rule) -> bool:
         for name in rule.policies:
             principal = context.items[PRINCIPAL]
-            verdict = (await self._policies[name].resolve(context.scope))(principal)
+            verdict = (await self.policies[name].resolve(context.scope))(principal)
             if inspect.isawaitable(verdict):
                 verdict = await verdict
             if not verdict:
@@ -81,17 +85,44 @@ class Gate:
                 raise TypeError(f"The policy {name!r} gave a {type(verdict).__name__}, not True or False.")
         return True
 
-    def issuers(self, mounts: Sequence[Mount] | None = None) -> list[str]:
-        counting = (
-            self._authenticators if mounts is None else self._entry_points.through(mounts).authenticators
-        )
-        return list(dict.fromkeys(issuer for each in counting for issuer in each.sign_in_at()))
+    def authenticators(self, mounts: Sequence[Mount] | None = None) -> Sequence[Authenticator]:
+        return self._authenticators if mounts is None else self._entry_points.through(mounts).authenticators
 
-    async def admits(self, context: Context) -> bool:
-        check: Callable[[], Awaitable[bool]] = partial(self._has_identity, context)
+    def issuers(self, mounts: Sequence[Mount] | None = None) -> list[str]:
+        issuers = (issuer for each in self.authenticators(mounts) for issuer in each.sign_in_at())
+        return list(dict.fromkeys(issuers))
+
+    def requirements_of(self, handler: Handler) -> Sequence[Requirement] | None:
+        rule = self._rules.get(handler, _KNOWN_CALLER)
+        return None if rule.is_open else rule.requirements
+
+    async def admits(self, context: Context, requirements: Sequence[Requirement] = ()) -> bool:
+        if not await self._through_middleware(context, self._has_identity):
+            return False
+        rule, principal = Rule(False, tuple(requirements)), context.items[PRINCIPAL]
+        if lacking := rule.lacking(principal):
+            _ask_for_more(context, principal, rule, lacking)
+            return False
+        return await self._meets_policies(context, rule)
+
+    async def recognize(self, context: Context) -> None:
+        if not await self._through_middleware(context, self._has_no_wrong_credentials):
+            context.items.pop(PRINCIPAL, None)
+        context.result = None
+        context.response_headers.clear()
+
+    async def _through_middleware(self, context: Context, test: Callable[[Context], Awaitable[bool]]) -> bool:
+        check: Callable[[], Awaitable[bool]] = partial(test, context)
         for middleware in self._around_check:
             check = partial(middleware.handle, context, check)
         return await check()
+
+    async def _has_no_wrong_credentials(self, context: Context) -> bool:
+        """To middleware that counts guesses, wrong credentials are a refusal, and having none is not."""
+        await self._identify(context)
+        if doubt := context.items.get(_Doubt):
+            self._challenge(context, doubt)
+        return not doubt
 
     async def _has_identity(self, context: Context) -> bool:
         await self._identify(context)
@@ -142,8 +173,7 @@ class Gate:
                 return rule
             self._challenge(context, items.get(_Doubt))
         elif rule.requirements and (lacking := rule.lacking(principal)):
-            _forbid(context, principal, lacking)
-            _ask_for(context, rule.scopes_to_ask_for(principal))
+            _ask_for_more(context, principal, rule, lacking)
         else:
             return rule
         return None
@@ -165,7 +195,9 @@ def _forbid(context: Context, principal: Principal, lacking: str) -> None:
     context.result = _FORBIDDEN
 
 
-def _ask_for(context: Context, scopes: list[str]) -> None:
+def _ask_for_more(context: Context, principal: Principal, rule: Rule, lacking: str) -> None:
+    _forbid(context, principal, lacking)
+    scopes = rule.scopes_to_ask_for(principal)
     authenticator: Authenticator | None = context.items.get(AUTHENTICATOR)
     if scopes and authenticator and (challenge := authenticator.scope_challenge(scopes)):
         context.response_headers["www-authenticate"] = challenge

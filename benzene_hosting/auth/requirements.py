@@ -1,68 +1,31 @@
 """What handlers and topics ask of their callers, worked out for each handler at start-up."""
 
-import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Final, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Final, TypeVar
 
 from benzene import topics
 from benzene.container.components import mark, marks
-from benzene.container.hints import class_of
 from benzene.dispatch.handlers import Handler
 from benzene.errors import Problems
 from benzene_hosting.auth.principal import Principal
+from benzene_hosting.parts.access import ANONYMOUS, Names, Requirement, declared_on
 
 T = TypeVar("T")
-Names = str | Iterable[str] | None
 OPEN_PROBES: Final = (topics.LIVENESS, topics.READINESS)
-_ANONYMOUS: Final = object()
-
-
-class Requirement(NamedTuple):
-    """One of the scopes, one of the roles, and every policy."""
-
-    scopes: tuple[str, ...]
-    roles: tuple[str, ...]
-    policies: tuple[str, ...]
-
-    @classmethod
-    def of(cls, scope: Names, role: Names, policy: Names) -> "Requirement":
-        requirement = cls(_names("scope", scope), _names("role", role), _names("policy", policy))
-        if any(len(each.split()) > 1 for each in requirement.scopes):
-            raise ValueError(
-                "A scope has no spaces. Give a list for any of several, or require each in turn."
-            )
-        return requirement
-
-    def lacking(self, principal: Principal) -> str | None:
-        """What the principal lacks, policies apart."""
-        if self.scopes and principal.scopes.isdisjoint(self.scopes):
-            return f"the scope {' or '.join(self.scopes)}"
-        if self.roles and principal.roles.isdisjoint(self.roles):
-            return f"the role {' or '.join(self.roles)}"
-        return None
-
-
-def _names(kind: str, given: Names) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) else tuple(given or ())
-    # An empty value, such as an unset variable's, must not pass for no requirement.
-    if given is not None and not (names and all(isinstance(name, str) and name for name in names)):
-        raise ValueError(f"{kind}= takes a name or a list of names, and none may be empty.")
-    return names
 
 
 def requires(*, scope: Names = None, role: Names = None, policy: Names = None) -> Callable[[T], T]:
-    """Put a requirement on a handler's callers. `add_requirement` does the same by topic."""
+    """Put a requirement on the callers of a handler or a FastAPI route. `add_requirement` does the same by topic."""
     requirement = Requirement.of(scope, role, policy)
     return lambda handler: mark(handler, requirement)
 
 
 def anonymous(handler: T) -> T:
-    """Let callers with no identity reach a handler. `allow_anonymous` does the same by topic."""
-    return mark(handler, _ANONYMOUS)
+    """Let callers with no identity reach a handler, or a FastAPI route, router or application."""
+    return mark(handler, ANONYMOUS)
 
 
 @dataclass(frozen=True)
@@ -71,7 +34,10 @@ class Rule:
 
     is_open: bool = False
     requirements: tuple[Requirement, ...] = ()
-    policies: tuple[str, ...] = ()
+
+    @cached_property
+    def policies(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for each in self.requirements for name in each.policies))
 
     def lacking(self, principal: Principal) -> str | None:
         for requirement in self.requirements:
@@ -89,39 +55,9 @@ class Rule:
         return [] if principal.scopes.issuperset(needed) else list(dict.fromkeys(needed))
 
 
-def declared_on(target: Any) -> list[Requirement]:
-    """Unlike other decorators' records, requirements pass to subclasses and wrappers: losing one opens a door."""
-    owners = [target]
-    for owner in owners:
-        owners += [each for each in _parts_of(owner) if not any(each is known for known in owners)]
-    found = (each for owner in owners for each in marks(owner))
-    return list(dict.fromkeys(each for each in found if isinstance(each, Requirement)))
-
-
-def _parts_of(target: Any) -> Iterator[Any]:
-    """Where else a decorator that was meant for this callable may have left its record."""
-    if inspect.isfunction(target):  # Not every wrapper uses `functools.wraps`.
-        for cell in target.__closure__ or ():
-            with suppress(ValueError):  # The variable has no value yet.
-                if inspect.isfunction(cell.cell_contents):
-                    yield cell.cell_contents
-    elif isinstance(target, partial):
-        yield target.func
-    elif isinstance(target, staticmethod | classmethod):
-        yield target.__func__
-    else:
-        owner, methods = target, ("handle", "__call__")
-        if inspect.ismethod(target):
-            owner, methods = target.__self__, (target.__name__, "handle")
-            yield target.__func__
-        for cls in (class_of(owner) or type(owner)).__mro__[:-1]:
-            yield cls
-            yield from (vars(cls)[name] for name in methods if name in vars(cls))
-
-
 def _is_anonymous(handler: Handler) -> bool:
     target = handler.component.target
-    return _ANONYMOUS in (*marks(target), *marks(getattr(target, "handle", None)))
+    return ANONYMOUS in (*marks(target), *marks(getattr(target, "handle", None)))
 
 
 def _matching(glob: str, ids: Iterable[str], problems: Problems) -> list[str]:
@@ -158,6 +94,5 @@ def make_rules(
             problems.append(
                 f"The handler {handler} of {handler.topic} is anonymous, and also has requirements. Keep one."
             )
-        policies = dict.fromkeys(name for requirement in asked for name in requirement.policies)
-        rules[handler] = Rule(not asked and (marked or id in open_ids), asked, tuple(policies))
+        rules[handler] = Rule(not asked and (marked or id in open_ids), asked)
     return rules

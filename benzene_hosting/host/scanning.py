@@ -10,6 +10,7 @@ from typing import Any
 from benzene.container.components import marked_in, marks
 from benzene.container.wrappers import layers
 from benzene.errors import Problems
+from benzene_hosting.parts.access import ANONYMOUS, Requirement
 
 
 def scan(package: ModuleType, problems: Problems) -> list[Any]:
@@ -20,7 +21,7 @@ def scan(package: ModuleType, problems: Problems) -> list[Any]:
         problems.extend(_hidden(module))
         for member in list(vars(module).values()):
             # What a module has only imported is some other module's handler.
-            if _is_marked(member) and module.__name__ in _modules_of(member):
+            if _is_marked(member) and not _has_only_access(member) and module.__name__ in _modules_of(member):
                 handlers[id(member)] = member
     return list(handlers.values())
 
@@ -30,6 +31,11 @@ def _is_marked(member: Any) -> bool:
     # The static look comes first, because a proxy may raise for any attribute.
     found = inspect.getattr_static(member, "__benzene__", None)
     return found is not None and "__benzene__" in vars(member) and bool(marks(member))
+
+
+def _has_only_access(member: Any) -> bool:
+    """As a FastAPI route, router or application may have."""
+    return all(mark is ANONYMOUS or isinstance(mark, Requirement) for mark in marks(member))
 
 
 def _modules_of(member: Any) -> list[str | None]:

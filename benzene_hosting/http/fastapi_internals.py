@@ -1,30 +1,78 @@
 """All that Benzene uses of FastAPI and Starlette beyond their documentation. Check it at each upgrade."""
 
+import inspect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from benzene_hosting.http.asgi import AsgiApp, AsgiScope
+from benzene_hosting.http.asgi import AsgiApp, AsgiScope, Receive, Send
 
 if TYPE_CHECKING:  # Telemetry uses this module whether or not FastAPI is installed.
     from fastapi import FastAPI
+    from starlette.applications import Starlette
     from starlette.middleware import Middleware
+    from starlette.routing import Router
 
 
 def has_started(app: "FastAPI") -> bool:
     return app.middleware_stack is not None
 
 
-def middleware_of(app: "FastAPI") -> list["Middleware"]:
+def middleware_of(app: "Starlette") -> list["Middleware"]:
     """The application's own list, outermost first. `add_middleware` inserts at its front."""
     return app.user_middleware
 
 
+class _NotFound:
+    def __init__(self, http: AsgiApp, websocket: AsgiApp) -> None:
+        self._apps = {"http": http, "websocket": websocket}
+
+    def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self._apps[scope["type"]](scope, receive, send)
+
+
 def answer_unmatched(app: "FastAPI", not_found: AsgiApp) -> None:
-    refuse_websocket = app.router.default
-    app.router.default = lambda scope, receive, send: (
-        not_found if scope["type"] == "http" else refuse_websocket
-    )(scope, receive, send)
+    app.router.default = _NotFound(not_found, app.router.default)
+
+
+def fallback_of(router: "Router") -> AsgiApp | None:
+    """What gets the requests that match no route, unless it only says so."""
+    default: AsgiApp = router.default
+    return None if default == router.not_found or isinstance(default, _NotFound) else default
+
+
+def is_docs_route(endpoint: object) -> bool:
+    """Whether FastAPI added it, for its OpenAPI document or a page that shows that."""
+    return inspect.isfunction(endpoint) and endpoint.__module__ == "fastapi.applications"
+
+
+def included_by(route: object) -> "Router | None":
+    """The router that a route stands for, if `include_router` added it."""
+    return getattr(route, "original_router", None)
+
+
+def match_included(route: Any, scope: AsgiScope) -> tuple[Any, Any, AsgiScope]:
+    """The route that such a router chooses, the same with its prefix and dependencies, and what it matched.
+
+    Matching the listed routes instead would pass over a `matches` of the application's own.
+    """
+    _, matched, chosen, effective = route._match(scope)
+    if effective is None:
+        return chosen, chosen, matched
+    return effective.original_route, effective.starlette_route or effective, matched
+
+
+def frontends_of(router: "Router") -> list[Any]:
+    """What `frontend` has added to this router itself."""
+    return getattr(router, "_low_priority_routes", [])
+
+
+def match_frontend(router: Any, scope: AsgiScope) -> tuple[Any, Any]:
+    """The one that would get a request that no route matches, and the same with its dependencies."""
+    if not hasattr(router, "frontend"):  # It is Starlette's.
+        return None, None
+    _, _, chosen, effective = router._match_low_priority(scope)
+    return chosen, effective or chosen
 
 
 def cors_origins(app: "FastAPI") -> Iterator[tuple[Iterable[str], re.Pattern[str] | None]]:

@@ -11,7 +11,8 @@ from starlette.requests import HTTPConnection
 from starlette.routing import Match
 from starlette.routing import Mount as NativeMount
 
-from benzene import Scope
+from benzene import Context, Scope
+from benzene.container.node import Node
 from benzene.errors import Problems
 from benzene_hosting.describe import add_routes_to_openapi
 from benzene_hosting.host import Host
@@ -23,6 +24,8 @@ from benzene_hosting.http.fastapi_internals import (
     has_started,
     middleware_of,
 )
+from benzene_hosting.http.native import NativeGuard
+from benzene_hosting.http.native_routes import JOINED, all_routes
 from benzene_hosting.http.service import HttpService
 
 
@@ -55,8 +58,10 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
     if has_started(app):
         raise RuntimeError("Call add_benzene before the FastAPI application starts.")
 
+    native = NativeGuard(app, host, service)
+
     def verify() -> None:
-        problems = Problems(_conflicts(app, host, service))
+        problems = Problems([*_conflicts(app, service), *_check_services(app, native), *native.problems()])
         if app.router.dependencies and not ignore_app_dependencies:
             problems.append(
                 "The FastAPI application has app-level dependencies, which would not guard Benzene's routes. "
@@ -72,6 +77,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
         # The application's middleware is complete by now. The origins that it allows may write to our routes.
         for origins, pattern in cors_origins(app):
             service.origins.allow(origins, pattern)
+        rest = native.guard(rest)
 
         async def serve(scope: AsgiScope, receive: Receive, send: Send) -> None:
             if scope["type"] != "lifespan" and not host.started:
@@ -96,6 +102,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
 
     verify()
     app.state.benzene = host
+    vars(app.router)[JOINED] = native
     app.openapi = add_routes_to_openapi(app.openapi, host)  # type: ignore[method-assign]
     app.router.lifespan_context = lifespan
     middleware_of(app).append(Middleware(lambda app: front(app)))  # Innermost.
@@ -106,7 +113,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
     )
 
 
-def _conflicts(app: FastAPI, host: Host, service: HttpService) -> Iterator[str]:
+def _conflicts(app: FastAPI, service: HttpService) -> Iterator[str]:
     for route in routing.iter_route_contexts(app.routes):
         # A parameter of theirs becomes text that no literal of ours equals.
         path = re.sub(r"\{[^}]*\}", "\0", route.path or "")
@@ -116,15 +123,30 @@ def _conflicts(app: FastAPI, host: Host, service: HttpService) -> Iterator[str]:
                     f"Benzene's route {method} {endpoint.template.path} shadows the FastAPI route "
                     f"{method} {route.path}. Remove or move one of them."
                 )
-        for key in (each.key for each in dependencies_of(route) if isinstance(each, _Resolver)):
+
+
+def _check_services(app: FastAPI, native: NativeGuard) -> Iterator[str]:
+    """Name those that are missing, and note the routes whose services need a `Context`."""
+    for route in all_routes(app):
+        for key in (each.key for each in dependencies_of(route.effective) if isinstance(each, _Resolver)):
             try:
-                host.container.graph.node(key)
+                if _needs_context(native.host.container.graph.node(key)):
+                    native.need_context.add(id(route.endpoint))
             except LookupError as error:
                 yield f"The FastAPI route {route.path}: {error}"
 
 
+def _needs_context(node: Node) -> bool:
+    nodes = [node]
+    for each in nodes:
+        nodes += [dependency for dependency in each.dependencies if dependency not in nodes]
+    return any(each.key is Context for each in nodes)
+
+
 async def _request_scope(connection: HTTPConnection) -> AsyncIterator[Scope]:
-    async with connection.app.state.benzene.scope() as scope:
+    # In a mounted application, `app` is that one, and `router` is the outermost.
+    native: NativeGuard = vars(connection.app.router).get(JOINED) or vars(connection["router"])[JOINED]
+    async with native.open_scope(connection.scope) as scope:
         yield scope
 
 

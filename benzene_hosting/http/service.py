@@ -55,6 +55,8 @@ class HttpService:
         self._routes = host.invoker(
             *self._mounts, mapper=HttpMapper(host.serializer, self.responder.statuses)
         )
+        #: For the contexts of a FastAPI application's own routes.
+        self.invoker = self._routes
         self._envelopes = host.invoker(
             *self._mounts,
             mapper=EnvelopeMapper(host.serializer),

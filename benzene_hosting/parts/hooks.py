@@ -1,9 +1,11 @@
 """What a part can register for the host, or for other parts, to find: `app.services.add_instance(Gauge, ...)`."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from benzene import Context
+from benzene.dispatch.handlers import Handler
+from benzene_hosting.parts.access import Requirement
 from benzene_hosting.parts.part import Mount, Part
 
 
@@ -50,11 +52,24 @@ class PartFilter(NamedTuple):
 class CallerCheck(Protocol):
     """Registered while authentication is on, for work that must not wait for the pipeline's own check."""
 
-    async def admits(self, context: Context) -> bool:
-        """Whether the caller has an identity. If not, the context's result is the refusal."""
+    @property
+    def policies(self) -> Collection[str]:
+        """The names that a requirement may use."""
+
+    async def admits(self, context: Context, requirements: Sequence[Requirement] = ()) -> bool:
+        """Whether the caller has an identity and meets these. If not, the context's result is the refusal."""
+
+    async def recognize(self, context: Context) -> None:
+        """For work that is open to all: give the context its principal, if the caller can prove one."""
 
     async def allows(self, context: Context) -> bool:
         """For middleware: the same, for whether the caller may reach this message's handler, policies apart."""
+
+    def requirements_of(self, handler: Handler) -> Sequence[Requirement] | None:
+        """What a known caller must meet to reach it; `None` if it is anonymous."""
+
+    def authenticators(self, mounts: Sequence[Mount] | None = None) -> Sequence[Any]:
+        """Those that count on these mounts, or on any."""
 
     def issuers(self, mounts: Sequence[Mount] | None = None) -> Sequence[str]:
         """Where callers get tokens for these mounts, or for any."""

@@ -1,0 +1,140 @@
+"""Stands in for the pipeline around a FastAPI application's own routes: it turns strangers away, and gives scopes."""
+
+from collections.abc import AsyncIterator, MutableMapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
+
+from fastapi import FastAPI
+
+from benzene import Context, Result, Scope, Topic
+from benzene.context import current_context
+from benzene.dispatch.invoker import NO_RESULT
+from benzene_hosting.host import Host
+from benzene_hosting.http.asgi import AsgiApp, AsgiScope, Receive, Refusal, Send, encode_headers, respond
+from benzene_hosting.http.exchange import HttpContext
+from benzene_hosting.http.native_access import NativeAccess
+from benzene_hosting.http.native_routes import NativeRoute, all_routes, find_route
+from benzene_hosting.http.service import HttpService
+from benzene_hosting.http.statuses import STANDARD
+from benzene_hosting.parts import CallerCheck
+from benzene_hosting.parts.access import Requirement
+
+_POLICY_VIOLATION = 1008
+
+
+class NativeGuard:
+    def __init__(self, app: FastAPI, host: Host, service: HttpService) -> None:
+        self.host = host
+        self.access = NativeAccess(host, service.invoker.mounts)
+        #: The ids of the endpoints that get a `Context` even while authentication is off.
+        self.need_context: set[int] = set()
+        self._app = app
+        self._service = service
+        self._callers = self.access.callers
+        #: The key of the ASGI scope for a request's context, and whether its route is open. Guards may be nested.
+        self._key = f"benzene_native_{id(self)}"
+
+    def problems(self) -> list[str]:
+        found = (problem for route in all_routes(self._app) for problem in self.access.problems(route))
+        return list(dict.fromkeys(found))
+
+    def guard(self, rest: AsgiApp) -> AsgiApp:
+        """Routes are looked up for each request, so it makes no difference when one was added."""
+        if (callers := self._callers) is None:
+            return rest
+
+        async def serve(scope: AsgiScope, receive: Receive, send: Send) -> None:
+            if scope["type"] != "lifespan" and (route := find_route(self._app, scope)):
+                context = self._context(scope, route)
+                asked = self.access.requirements_of(route, scope.get("method", ""))
+                try:
+                    if asked is not None:
+                        await self._admit(callers, context, asked)
+                except Refusal as refusal:
+                    return await self._refuse(scope, send, refusal)
+                scope[self._key] = context, asked is None
+            await rest(scope, receive, send)
+
+        return serve
+
+    def open_scope(self, request: AsgiScope) -> AbstractAsyncContextManager[Scope]:
+        """The scope of the route that a request has reached."""
+        if self._callers is None and id(request.get("endpoint")) not in self.need_context:
+            return self.host.scope()
+        return self._scope_with_caller(request)
+
+    @asynccontextmanager
+    async def _scope_with_caller(self, request: AsgiScope) -> AsyncIterator[Scope]:
+        if self._key in request:
+            context, is_open = request[self._key]
+        else:
+            route = NativeRoute((), getattr(request.get("route"), "path", ""), values=request["path_params"])
+            context, is_open = self._context(request, route), True
+        # An open route learns who calls only here, so that one with no services checks no credentials.
+        if is_open and self._callers is not None:
+            with suppress(Refusal):
+                await self._admit(self._callers, context, None)
+        context.native = request
+        async with self._scope_of(context) as scope:
+            yield scope
+
+    def _context(self, request: AsgiScope, route: NativeRoute) -> HttpContext:
+        context = HttpContext(Topic(""), None, request, route.path, _never_sends)
+        context.invoker = self._service.invoker
+        context.route_values = {name: str(value) for name, value in route.values.items()}
+        return context
+
+    async def _admit(
+        self, callers: CallerCheck, context: Context, asked: Sequence[Requirement] | None
+    ) -> None:
+        """Give the context its principal, or raise `Refusal`."""
+        if b"origin" in (headers := dict(context.native["headers"])):
+            # Like a form's post, a WebSocket is opened from any site with the user's credentials.
+            self._service.origins.check({"method": "POST", **context.native}, headers)
+        token = current_context.set(context)
+        try:
+            async with self._scope_of(context):
+                if asked is None:
+                    await callers.recognize(context)
+                elif not await callers.admits(context, asked):
+                    raise _refusal(context)
+        except Refusal:
+            raise
+        except Exception as error:
+            context.invoker.record_exception(context, error)
+            raise _refusal(context) from None
+        finally:
+            current_context.reset(token)
+
+    @asynccontextmanager
+    async def _scope_of(self, context: Context) -> AsyncIterator[Scope]:
+        scope = context.scope = self.host.scope()
+        scope.context, context.result = context, None
+        try:
+            async with scope:
+                yield scope
+            context.result = Result.ok()
+        finally:
+            scope.context = None
+            await context.invoker.conclude(context)
+
+    async def _refuse(self, scope: AsgiScope, send: Send, refusal: Refusal) -> None:
+        async def send_denial(message: MutableMapping[str, Any]) -> None:
+            await send({**message, "type": f"websocket.{message['type']}"})
+
+        refuse = self._service.responder.refuse
+        if scope["type"] == "http":
+            await respond(scope, send, *refuse(refusal))
+        elif "websocket.http.response" in (scope.get("extensions") or ()):
+            await respond({**scope, "method": "GET"}, send_denial, *refuse(refusal, as_error=True))
+        else:  # The server answers the handshake with 403.
+            await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
+
+
+def _refusal(context: Context) -> Refusal:
+    result = context.result or NO_RESULT
+    return Refusal(STANDARD.to_code(result), result, *encode_headers(context.response_headers))
+
+
+async def _never_sends(message: MutableMapping[str, Any]) -> None:
+    raise RuntimeError("The response of a FastAPI route is FastAPI's to send.")

@@ -1,0 +1,153 @@
+"""Finds the routes of a FastAPI application: all of them, or the one that a request is about to reach."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, NamedTuple
+
+from fastapi.routing import APIRoute, iter_route_contexts
+from starlette.applications import Starlette
+from starlette.routing import Match, Router
+
+from benzene_hosting.http.asgi import AsgiScope
+from benzene_hosting.http.fastapi_internals import (
+    fallback_of,
+    frontends_of,
+    included_by,
+    match_frontend,
+    match_included,
+    middleware_of,
+)
+
+#: The attribute that a router has once Benzene has joined its application.
+JOINED: Final = "benzene_native_routes"
+_PLAIN_MIDDLEWARE: Final = frozenset(
+    f"starlette.middleware.{name}"
+    for name in ("body_limit", "cors", "gzip", "httpsredirect", "sessions", "trustedhost")
+)
+_MOST_WRAPPERS: Final = 50
+
+
+class NativeRoute(NamedTuple):
+    #: What leads to it, outermost first: applications, routers, mounts, the route and its endpoint.
+    owners: tuple[Any, ...]
+    path: str = ""
+    #: The route, with the prefix and the dependencies that its routers give it.
+    effective: Any = None
+    endpoint: Any = None
+    values: Mapping[str, Any] = {}
+    #: The owners from this position on are behind middleware that may send the request to others.
+    hidden_from: int | None = None
+
+    def then(self, owners: tuple[Any, ...], effective: Any, endpoint: Any) -> "NativeRoute":
+        path = self.path + (getattr(effective, "path", None) or "")
+        owners, hidden_from = (*self.owners, *owners), self.hidden_from
+        layers = list(_unwrapped(endpoint))
+        for layer in layers:
+            owners += (layer,)
+            passes_on = layer is not layers[-1] or isinstance(layer, Router)
+            if hidden_from is None and passes_on and not _keeps_path(layer):
+                hidden_from = len(owners)
+        return NativeRoute(owners, path, effective, endpoint, self.values, hidden_from)
+
+    def mounted(self) -> Router | None:
+        """The router of its endpoint, if that has routes of its own which no other host guards."""
+        last = self.owners[-1]
+        return last if self.endpoint and isinstance(last, Router) and JOINED not in vars(last) else None
+
+
+def all_routes(app: Starlette) -> Iterator[NativeRoute]:
+    return _all_in(app.router, NativeRoute((app, app.router)))
+
+
+def find_route(app: Starlette, scope: AsgiScope) -> NativeRoute | None:
+    """`None` if nothing but a 404 or a redirect awaits the request."""
+    return _find_in(app.router, NativeRoute((app, app.router)), dict(scope))
+
+
+def _all_in(router: Router, outer: NativeRoute) -> Iterator[NativeRoute]:
+    listed, found = _listed(router), []
+    for each in iter_route_contexts(router.routes):
+        # Both go in the same order, and a router may be included more than once.
+        owners = next(owners for owners in listed if owners[-1] is each.original_route)
+        found.append(outer.then(owners, each, each.endpoint or getattr(each, "app", None)))
+    found += (outer.then(owners, owners[-1], None) for owners in _frontends(router))
+    if fallback := fallback_of(router):
+        found.append(outer.then((), None, fallback))
+    for route in found:
+        yield route
+        if (inner := route.mounted()) and not any(inner is owner for owner in outer.owners):
+            yield from _all_in(inner, route)
+
+
+def _listed(router: Router) -> Iterator[tuple[Any, ...]]:
+    """Each route, after the included routers that lead to it."""
+    for route in router.routes:
+        if included := included_by(route):
+            yield from ((included, *rest) for rest in _listed(included))
+        else:
+            yield (route,)
+
+
+def _frontends(router: Router) -> Iterator[tuple[Any, ...]]:
+    yield from ((frontend,) for frontend in frontends_of(router))
+    for included in filter(None, map(included_by, router.routes)):
+        yield from ((included, *rest) for rest in _frontends(included))
+
+
+def _find_in(router: Router, outer: NativeRoute, scope: AsgiScope) -> NativeRoute | None:
+    route, matched = _choose(router, scope)
+    if route is not None:
+        effective, routers = route, []
+        while included := included_by(route):
+            routers.append(included)
+            route, effective, matched = match_included(route, scope)
+        found = outer.then((*routers, route), effective, matched.get("endpoint"))
+        found = found._replace(values=matched.get("path_params", found.values))
+    elif (frontend := match_frontend(router, scope))[0] is not None:
+        owners = (owner for owners in _frontends(router) if owners[-1] is frontend[0] for owner in owners)
+        found = outer.then(tuple(owners), frontend[1], None)
+    elif fallback := fallback_of(router):
+        found = outer.then((), None, fallback)
+    else:
+        return None
+    return ((inner := found.mounted()) and _find_in(inner, found, {**scope, **matched})) or found
+
+
+def _choose(router: Router, scope: AsgiScope) -> tuple[Any, AsgiScope]:
+    """As the router does: the first full match, else one by path alone. FastAPI answers HEAD by a GET route."""
+    by_path = []
+    for route in router.routes:
+        match, matched = route.matches(scope)
+        if match is Match.FULL:
+            return route, matched
+        if match is Match.PARTIAL:
+            by_path.append((route, matched))
+    if scope.get("method") == "HEAD":
+        by_path.sort(key=lambda each: not _is_get_route(each[1].get("route")))
+    return by_path[0] if by_path else (None, {})
+
+
+def _is_get_route(route: object) -> bool:
+    return isinstance(route, APIRoute) and "GET" in (route.methods or ())
+
+
+def _unwrapped(app: Any) -> Iterator[Any]:
+    """An endpoint and what it passes requests to, as far as a router. By convention that is middleware's `app`."""
+    for _ in range(_MOST_WRAPPERS):
+        if not callable(app):
+            return
+        yield app
+        if isinstance(app, Router):
+            return
+        app = app.router if isinstance(app, Starlette) else getattr(app, "app", None)
+
+
+def _keeps_path(layer: Any) -> bool:
+    """Whether it is known to pass a request on with its path and method as they were."""
+    if not isinstance(layer, Starlette | Router):
+        return type(layer).__module__ in _PLAIN_MIDDLEWARE
+    if not type(layer).__call__.__module__.startswith(("starlette.", "fastapi.")):
+        return False
+    if isinstance(layer, Router):
+        return bool(layer.middleware_stack == layer.app)
+    kinds = {getattr(middleware.cls, "__module__", "") for middleware in middleware_of(layer)}
+    return kinds <= _PLAIN_MIDDLEWARE and not getattr(layer, "root_path", "")

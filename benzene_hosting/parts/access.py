@@ -1,0 +1,76 @@
+"""What `@requires` and `@anonymous` record. It lies below the bindings, whose own routes may carry them."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final, NamedTuple
+
+from benzene.container.components import marks
+from benzene.container.hints import class_of
+
+Names = str | Iterable[str] | None
+ANONYMOUS: Final = object()
+
+
+class Requirement(NamedTuple):
+    """One of the scopes, one of the roles, and every policy."""
+
+    scopes: tuple[str, ...]
+    roles: tuple[str, ...]
+    policies: tuple[str, ...]
+
+    @classmethod
+    def of(cls, scope: Names, role: Names, policy: Names) -> "Requirement":
+        requirement = cls(_names("scope", scope), _names("role", role), _names("policy", policy))
+        if any(len(each.split()) > 1 for each in requirement.scopes):
+            raise ValueError(
+                "A scope has no spaces. Give a list for any of several, or require each in turn."
+            )
+        return requirement
+
+    def lacking(self, principal: Any) -> str | None:
+        """What the principal lacks, policies apart."""
+        if self.scopes and principal.scopes.isdisjoint(self.scopes):
+            return f"the scope {' or '.join(self.scopes)}"
+        if self.roles and principal.roles.isdisjoint(self.roles):
+            return f"the role {' or '.join(self.roles)}"
+        return None
+
+
+def _names(kind: str, given: Names) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given or ())
+    # An empty value, such as an unset variable's, must not pass for no requirement.
+    if given is not None and not (names and all(isinstance(name, str) and name for name in names)):
+        raise ValueError(f"{kind}= takes a name or a list of names, and none may be empty.")
+    return names
+
+
+def declared_on(target: Any) -> list[Requirement]:
+    """Unlike other decorators' records, requirements pass to subclasses and wrappers: losing one opens a door."""
+    owners = [target]
+    for owner in owners:
+        owners += [each for each in _parts_of(owner) if not any(each is known for known in owners)]
+    found = (each for owner in owners for each in marks(owner))
+    return list(dict.fromkeys(each for each in found if isinstance(each, Requirement)))
+
+
+def _parts_of(target: Any) -> Iterator[Any]:
+    """Where else a decorator that was meant for this callable may have left its record."""
+    if inspect.isfunction(target):  # Not every wrapper uses `functools.wraps`.
+        for cell in target.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                if inspect.isfunction(cell.cell_contents):
+                    yield cell.cell_contents
+    elif isinstance(target, partial):
+        yield target.func
+    elif isinstance(target, staticmethod | classmethod):
+        yield target.__func__
+    else:
+        owner, methods = target, ("handle", "__call__")
+        if inspect.ismethod(target):
+            owner, methods = target.__self__, (target.__name__, "handle")
+            yield target.__func__
+        for cls in (class_of(owner) or type(owner)).__mro__[:-1]:
+            yield cls
+            yield from (vars(cls)[name] for name in methods if name in vars(cls))
