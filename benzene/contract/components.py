@@ -8,7 +8,7 @@ from typing import Any
 
 from benzene.contract.hashes import Json, normalize, target
 from benzene.errors import Problems, StartupError
-from benzene.serialization import Leaf, Record, TypeShape
+from benzene.serialization import Leaf, NamingPolicy, Record, TypeShape
 from benzene.serialization.core_schemas import type_name
 
 PREFIX = "#/components/schemas/"
@@ -28,10 +28,12 @@ class _Component:
 class Components:
     """Gathers the named types. References stay provisional until `finish` has settled the names."""
 
-    def __init__(self, declared_names: Mapping[Any, str], prefix: str = PREFIX) -> None:
+    def __init__(
+        self, declared_names: Mapping[Any, str], prefix: str = PREFIX, naming: NamingPolicy = "camel"
+    ) -> None:
         self._prefix = prefix
         self._by_identity: dict[str, _Component] = {}
-        self._declared = dict(_declared_names(declared_names))
+        self._declared = dict(_declared_names(declared_names, naming))
         self._by_class_id = {str(id(cls)): name for cls, name in declared_names.items()}
 
     def reference(self, shape: Record | Leaf, derive: Callable[[], Json]) -> Json:
@@ -116,9 +118,9 @@ def _identity(shape: Record | Leaf) -> str:
     return f"{shape.cls.__name__}:{id(shape.cls)}"
 
 
-def _declared_names(names: Mapping[Any, str]) -> Iterator[tuple[str, str]]:
+def _declared_names(names: Mapping[Any, str], naming: NamingPolicy) -> Iterator[tuple[str, str]]:
     for declared, name in names.items():
-        shape = TypeShape(declared).root
+        shape = TypeShape(declared, naming=naming).root
         if not (isinstance(shape, Record) or (isinstance(shape, Leaf) and shape.kind in ("enum", "message"))):
             raise StartupError(
                 f"name_schema takes an object or enum type, and {type_name(declared)} is neither."

@@ -19,7 +19,7 @@ from benzene.contract.messages import message_schema
 from benzene.contract.rules import ITEM_COUNTS, publishes_rules, rules_of
 from benzene.errors import StartupError
 from benzene.markers import header_fields
-from benzene.serialization import JsonSerializer, Serializer, fold, reachable
+from benzene.serialization import JsonSerializer, Serializer, fold, naming_of, reachable
 from benzene.serialization.pydantic_internals import notes_of
 from benzene.serialization.shapes import ANY, Choice, Entries, Field, Items, Leaf, Record, Shape, TypeShape
 
@@ -68,7 +68,9 @@ class Schemas:
     def __init__(
         self, names: Mapping[Any, str], serializer: Serializer, *, writing: bool = True, prefix: str = PREFIX
     ) -> None:
-        self.components = Components(names, prefix)
+        self._naming = naming_of(serializer)
+        self._json = _JSON if self._naming == "camel" else JsonSerializer(naming=self._naming)
+        self.components = Components(names, prefix, self._naming)
         self._wire_name = cache(serializer.wire_name)
         self._writing = writing
         self._within: list[Shape] = []
@@ -79,7 +81,7 @@ class Schemas:
 
     def shape_of(self, declared: Any) -> Shape:
         try:
-            root = TypeShape(declared, writing=self._writing).root
+            root = TypeShape(declared, writing=self._writing, naming=self._naming).root
         except StartupError:  # JSON cannot carry it, but another serializer may.
             return ANY
         for shape in reachable(root):
@@ -137,7 +139,9 @@ class Schemas:
             schema["nullable"] = True
         if "$ref" not in schema and (text := notes.get("description")):
             schema["description"] = text
-        schema.update(_default(field))  # It tells a reader that a request may leave the member out.
+        schema.update(
+            _default(field, self._json)
+        )  # It tells a reader that a request may leave the member out.
         return schema
 
     def _component(self, record: Record) -> Json:
@@ -213,7 +217,7 @@ class JsonSchemas(Schemas):
         schema = self.describe(field.shape)
         schema.update(_notes(field))  # In place, because `Components` renames references later.
         if not self._writing:
-            schema.update(_default(field))
+            schema.update(_default(field, self._json))
         return schema
 
     def _enum(self, cls: Any) -> Json:
@@ -263,12 +267,12 @@ def _notes(field: Field) -> Json:
     return notes
 
 
-def _default(field: Field) -> Json:
+def _default(field: Field, serializer: Serializer) -> Json:
     node = field.node.get("schema", {})
     if node.get("default_factory") in (list, dict):
         return {"default": node["default_factory"]()}
     with suppress(KeyError, TypeError, ValueError):
-        return {"default": _in_wire_names(field, json.loads(_JSON.serialize(node["default"], Any)))}
+        return {"default": _in_wire_names(field, json.loads(serializer.serialize(node["default"], Any)))}
     return {}
 
 

@@ -1,9 +1,9 @@
 """Payload formats, and what a binding needs to know of a payload's type."""
 
 from benzene.serialization.durations import parse_duration
-from benzene.serialization.json_serializer import JsonSerializer, json_or_default
+from benzene.serialization.json_serializer import JsonSerializer, json_or_default, naming_of
 from benzene.serialization.limits import Limits
-from benzene.serialization.names import camel, fold
+from benzene.serialization.names import NamingPolicy, camel, fold
 from benzene.serialization.parameters import is_single_value
 from benzene.serialization.per_type import PerType
 from benzene.serialization.places import Place
@@ -34,6 +34,7 @@ __all__ = [
     "JsonSerializer",
     "Leaf",
     "Limits",
+    "NamingPolicy",
     "PerType",
     "Place",
     "Record",
@@ -47,6 +48,7 @@ __all__ = [
     "is_single_value",
     "json_or_default",
     "map_value",
+    "naming_of",
     "options_of",
     "parse_duration",
     "reachable",

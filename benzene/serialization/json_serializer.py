@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 from benzene.errors import PayloadError
 from benzene.headers import HeaderNames
 from benzene.serialization.conversion import Conversion
 from benzene.serialization.core_schemas import type_name
 from benzene.serialization.limits import Limits
-from benzene.serialization.names import camel
+from benzene.serialization.names import NamingPolicy, by_policy
 from benzene.serialization.parameters import Binder
 from benzene.serialization.per_type import PerType
 from benzene.serialization.reader import Reader
@@ -22,22 +23,26 @@ _binding: ContextVar[tuple[Any, Callable[[bytes], Any]] | None] = ContextVar("bi
 
 
 class JsonSerializer(Serializer):
-    """JSON as .NET's System.Text.Json reads and writes it, with camelCase names."""
+    """JSON as .NET's System.Text.Json reads and writes it, with camelCase names unless `naming` is `as_is`."""
 
     content_type = "application/json"
 
     def __init__(
         self,
         *,
+        naming: NamingPolicy = "camel",
         max_depth: int = Limits.max_depth,
         max_errors: int = Limits.max_errors,
         max_objects_per_kib: int = Limits.max_objects_per_kib,
         headers_member: str = HeaderNames.headers,
     ) -> None:
+        if naming not in get_args(NamingPolicy):
+            raise ValueError(f'naming is "camel" or "as_is", not {naming!r}.')
+        self._naming = naming
         limits = Limits(max_depth, max_errors, max_objects_per_kib)
-        shapes = self._shapes = PerType(TypeShape)
+        shapes = self._shapes = PerType(partial(TypeShape, naming=naming))
         readers = self._readers = PerType(lambda t: Reader(shapes.of(t), limits, headers_member))
-        writers = Writers(self._write_converted)
+        writers = Writers(self._write_converted, naming)
         self._writers, self._iterators = writers.by_type, writers.iterators
         self._binders = PerType(lambda t: Binder(readers.of(t)))
         self._conversions = PerType(lambda t: Conversion(shapes.of(t), writers, limits, headers_member))
@@ -94,7 +99,7 @@ class JsonSerializer(Serializer):
     def wire_name(self, cls: type, name: str, alias: str | None) -> str:
         if type(self).serialize is not JsonSerializer.serialize:  # A subclass may write other names.
             return super().wire_name(cls, name, alias)
-        return camel(name) if alias is None else alias
+        return by_policy(name, self._naming) if alias is None else alias
 
     def _write_converted(self, value: Any, declared: Any, write: Callable[[Any], Any]) -> Any:
         """A value that does not fit is the program's fault, so it must not pass for a caller's bad request."""
@@ -111,3 +116,8 @@ class JsonSerializer(Serializer):
 def json_or_default(serializer: Serializer) -> JsonSerializer:
     """For a transport that needs JSON, whatever format the application's others speak."""
     return serializer if isinstance(serializer, JsonSerializer) else JsonSerializer()
+
+
+def naming_of(serializer: Serializer) -> NamingPolicy:
+    """The policy of the JSON that `json_or_default` writes, for a `TypeShape` that must agree with it."""
+    return serializer._naming if isinstance(serializer, JsonSerializer) else "camel"

@@ -4,10 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from benzene.errors import StartupError
 from benzene.serialization.core_schemas import Node
+
+#: How a field that has no alias is named: in camelCase, or as in its class.
+NamingPolicy = Literal["camel", "as_is"]
 
 # The first word of a PascalCase name, as .NET finds it: `URLPath` is `urlPath`, `OrderID` is `orderID`.
 _CAPITALS = re.compile(r"^[A-Z]+(?![a-z])|^[A-Z]")
@@ -20,6 +23,10 @@ def camel(name: str) -> str:
     prefix = name[: len(name) - len(name.lstrip("_"))]
     first = words[0] if words[0].islower() else _CAPITALS.sub(lambda found: found[0].lower(), words[0])
     return prefix + first + "".join(map(pascal, words[1:]))
+
+
+def by_policy(name: str, policy: NamingPolicy) -> str:
+    return camel(name) if policy == "camel" else name
 
 
 def pascal(name: str) -> str:
@@ -44,10 +51,10 @@ class Naming:
     read_alias: str | None = None
 
 
-def name_fields(node: Node, config: Mapping[str, Any], owner: str) -> list[Naming]:
+def name_fields(node: Node, config: Mapping[str, Any], policy: NamingPolicy, owner: str) -> list[Naming]:
     """Name the fields of a model, dataclass or TypedDict. Raises if two would share a name."""
-    wires = {name: wire for name, (_, wire) in dumped_names(node, config).items()}
-    namings = [_naming(name, field, wires[name], config) for name, field in fields_of(node)]
+    wires = {name: wire for name, (_, wire) in dumped_names(node, config, policy).items()}
+    namings = [_naming(name, field, wires[name], config, policy) for name, field in fields_of(node)]
     excluded = {naming.name for naming in namings if naming.node.get("serialization_exclude")}
     written = [(wire, name) for name, wire in wires.items() if name not in excluded]
     for pairs in (written, [(n.keys[0], n.name) for n in namings if n.keys]):
@@ -60,20 +67,25 @@ def name_fields(node: Node, config: Mapping[str, Any], owner: str) -> list[Namin
                 )
     # Knowing the usual spellings beforehand lets one pass read them all.
     taken = {key for naming in namings for key in naming.keys}
-    wanted = [{*map(pascal, n.keys), n.written, n.own} - taken if n.keys else set() for n in namings]
+    wanted = [_usual_spellings(n) - taken if n.keys else set() for n in namings]
     claims = Counter(key for keys in wanted for key in keys)
     for naming, keys in zip(namings, wanted, strict=True):
         naming.keys += sorted(key for key in keys if claims[key] == 1)
     return namings
 
 
-def dumped_names(node: Node, config: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+def _usual_spellings(naming: Naming) -> set[str]:
+    keys = naming.keys if naming.read_alias is not None else [*naming.keys, camel(naming.name)]
+    return {*keys, *map(pascal, keys), naming.written, naming.own}
+
+
+def dumped_names(node: Node, config: Mapping[str, Any], policy: NamingPolicy) -> dict[str, tuple[str, str]]:
     """For each field, computed ones too: what `model_dump` calls it, and its name on the wire."""
     aliases = {name: field.get("serialization_alias") for name, field in fields_of(node)}
     aliases |= {each["property_name"]: each.get("alias") for each in node.get("computed_fields", ())}
     by_alias = config.get("serialize_by_alias")
     return {
-        name: (name, camel(name)) if alias is None else (alias if by_alias else name, alias)
+        name: (name, by_policy(name, policy)) if alias is None else (alias if by_alias else name, alias)
         for name, alias in aliases.items()
     }
 
@@ -88,8 +100,8 @@ def alias_paths(alias: Any) -> list[Any]:
     return [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
 
 
-def _naming(name: str, field: Node, written: str, config: Mapping[str, Any]) -> Naming:
-    wire, alias = camel(name), field.get("validation_alias")
+def _naming(name: str, field: Node, written: str, config: Mapping[str, Any], policy: NamingPolicy) -> Naming:
+    wire, alias = by_policy(name, policy), field.get("validation_alias")
     if alias is None or config.get("validate_by_alias") is False:
         return Naming(name, field, written, name, [wire], [])
     paths = alias_paths(alias)

@@ -6,10 +6,10 @@ Its own JSON comes first, so that what it excludes or masks stays so. Its attrib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from benzene.serialization.core_schemas import Node, child_nodes
-from benzene.serialization.names import fold
+from benzene.serialization.names import NamingPolicy, fold
 from benzene.serialization.per_type import PerType
 from benzene.serialization.places import Place
 from benzene.serialization.pydantic_internals import FIELD_TABLE, is_pydantics, unparametrized
@@ -25,6 +25,7 @@ _FIELD_TABLES = (FIELD_TABLE, "__dataclass_fields__", "__struct_fields__")
 class OwnForms:
     def __init__(self, writers: Writers) -> None:
         self._writers = writers
+        self._written = _WRITTEN[writers.naming]
         #: Whether objects of a class have nothing but their attributes to give.
         self.is_formless = PerType(self._is_formless).of
 
@@ -40,14 +41,16 @@ class OwnForms:
             return True
         if not self._writers.of_class(cls):
             return False
-        for shape in reachable(_shape_of(cls).root):
+        for shape in reachable(self._written.shape_of(cls).root):
             if isinstance(shape, Leaf) and shape.kind in (("any",) if decimals else ("any", "decimal")):
                 return False
             if isinstance(shape, Record) and shape.has_class:
                 own = unparametrized(shape.cls)
                 if is_row(own) or any(issubclass(own, each) or issubclass(each, own) for each in declared):
                     return False
-                if any(_is_renamed(own, field) or _is_computed(own, field.name) for field in fields):
+                if any(
+                    self._written.is_renamed(own, field) or _is_computed(own, field.name) for field in fields
+                ):
                     return False
         return not issubclass(cls, declared)
 
@@ -80,14 +83,14 @@ class OwnForms:
         cls, given = type(value), {key: field for key in form if (field := place.find(key))}
         if not self._writers.of_class(cls):
             return form
-        for key, name in _plainly_written(cls).items():
+        for key, name in self._written.plainly(cls).items():
             if key in given and type(form[key]) in (dict, list):
                 form[key] = self._with_objects(form[key], getattr(value, name), place.field(given[key].name))
         taken = {field.name for field in given.values()}
         for field in (field for record in place.records for field in record.fields):
             if field.name in taken:
                 continue
-            if (written := _wire_names(cls).get(field.name)) in form and written not in given:
+            if (written := self._written.wire_names(cls).get(field.name)) in form and written not in given:
                 form[field.wire] = form.pop(written)
             elif _is_computed(cls, field.name) and is_attribute(value, field.name):
                 form[field.wire] = getattr(value, field.name)
@@ -96,11 +99,6 @@ class OwnForms:
 
 def is_attribute(value: Any, name: str) -> bool:
     return not callable(getattr(value, name, is_attribute))
-
-
-def _is_renamed(cls: type, field: Field) -> bool:
-    """Whether the class has a field of this name, but an alias on either side keeps the two apart."""
-    return fold(_wire_names(cls).get(field.name, field.wire)) != fold(field.wire)
 
 
 def _is_computed(cls: type, name: str) -> bool:
@@ -115,16 +113,6 @@ def _exactly(text: str) -> float | Decimal:
     return number if repr(number := float(text)) == text else Decimal(text)
 
 
-def _fields_of(cls: type) -> list[Field]:
-    return root.fields if isinstance(root := _shape_of(cls).root, Record) else []
-
-
-def _find_plainly_written(cls: type) -> dict[str, str]:
-    """By their wire names, the fields that the class writes with no serializer of its own."""
-    fields = _fields_of(cls)
-    return {f.wire: f.name for f in fields if "schema" in f.node and not _is_customised(f.node["schema"])}
-
-
 def _is_customised(node: Node) -> bool:
     if node["type"] in ("model", "dataclass"):  # Its serializers are its own, wherever it is written.
         return False
@@ -133,6 +121,27 @@ def _is_customised(node: Node) -> bool:
     return any(map(_is_customised, child_nodes(node)))
 
 
-_shape_of = PerType(lambda cls: TypeShape(bytes if cls is bytearray else cls, writing=True)).of
-_wire_names = PerType(lambda cls: {field.name: field.wire for field in _fields_of(cls)}).of
-_plainly_written = PerType(_find_plainly_written).of
+class _Written:
+    """How classes are written under one naming policy."""
+
+    def __init__(self, naming: NamingPolicy) -> None:
+        self.shape_of = PerType(
+            lambda cls: TypeShape(bytes if cls is bytearray else cls, writing=True, naming=naming)
+        ).of
+        self.wire_names = PerType(lambda cls: {field.name: field.wire for field in self._fields_of(cls)}).of
+        self.plainly = PerType(self._plainly).of
+
+    def is_renamed(self, cls: type, field: Field) -> bool:
+        """Whether the class has a field of this name, but an alias on either side keeps the two apart."""
+        return fold(self.wire_names(cls).get(field.name, field.wire)) != fold(field.wire)
+
+    def _fields_of(self, cls: type) -> list[Field]:
+        return root.fields if isinstance(root := self.shape_of(cls).root, Record) else []
+
+    def _plainly(self, cls: type) -> dict[str, str]:
+        """By their wire names, the fields that the class writes with no serializer of its own."""
+        fields = self._fields_of(cls)
+        return {f.wire: f.name for f in fields if "schema" in f.node and not _is_customised(f.node["schema"])}
+
+
+_WRITTEN = {naming: _Written(naming) for naming in get_args(NamingPolicy)}

@@ -12,6 +12,7 @@ class Place:
 
     def __init__(self, owner: TypeShape, shapes: Iterable[Shape], known: "_Known | None" = None) -> None:
         self._owner = owner
+        self.naming = owner.naming
         self._known = {} if known is None else known
         options = list(self._opened(shapes, set()))
         self.records = [option for option in options if isinstance(option, Record)]

@@ -66,7 +66,7 @@ class ReadSchema:
         if "config" in node:
             node["config"] = {**config, **_BY_ALIAS}
         if kind in FIELD_SETS:
-            for naming in name_fields(node, config, ""):
+            for naming in name_fields(node, config, self._shape.naming, ""):
                 naming.node["validation_alias"] = _aliases(naming)
             if self._mode.first_pass:
                 node["extra_behavior"] = "forbid"
@@ -143,7 +143,7 @@ class ReadSchema:
         fields, config = self._innermost(source, config)
         if fields["type"] not in FIELD_SETS:
             return node
-        namings = name_fields(fields, config, "")
+        namings = name_fields(fields, config, self._shape.naming, "")
         if not node.get("custom_init"):
             own = {key: naming.own for naming in namings for key in naming.keys}
             return _before(lambda v: {own.get(k, k): v[k] for k in v} if type(v) is dict else v, node)

@@ -18,7 +18,7 @@ from benzene.serialization.core_schemas import (
 )
 from benzene.serialization.generation import cannot_carry, core_schema_of
 from benzene.serialization.limits import hashed_part
-from benzene.serialization.names import dumped_names, fold, name_fields
+from benzene.serialization.names import NamingPolicy, dumped_names, fold, name_fields
 from benzene.serialization.pydantic_internals import is_pydantics, is_secret, is_users_wrap
 from benzene.upload import WRITTEN_AS_READ
 
@@ -133,8 +133,11 @@ class TypeShape:
     With `as_python` it is that of the values to write: a `RootModel` is a leaf, and wrap serializers hide nothing.
     """
 
-    def __init__(self, declared: Any, *, writing: bool = False, as_python: bool = False) -> None:
+    def __init__(
+        self, declared: Any, *, writing: bool = False, as_python: bool = False, naming: NamingPolicy = "camel"
+    ) -> None:
         self.declared = declared
+        self.naming = naming
         self.schema = core_schema_of(declared)
         self.definitions: dict[str, Node] = {}
         self.open = False  # some part takes JSON of any depth or kind
@@ -312,7 +315,7 @@ class TypeShape:
             self.open = self.forgiving = True
             if "extras_schema" in record.node:
                 record.extras = self.of(record.node["extras_schema"], config)
-        for naming in name_fields(record.node, config, type_name(record.cls)):
+        for naming in name_fields(record.node, config, self.naming, type_name(record.cls)):
             node, keys = naming.node, naming.keys
             is_unwritten = node.get("serialization_exclude") or node.get("init_only")
             if is_unwritten if self._writing else node.get("init") is False:
@@ -335,7 +338,7 @@ class TypeShape:
                 if not all(isinstance(step, str) for step in path):
                     self.moved.append(shape)
         if self._writing:
-            names = dumped_names(record.node, config)
+            names = dumped_names(record.node, config, self.naming)
             for node in record.node.get("computed_fields", ()):
                 name, shape = node["property_name"], self.of(node["return_schema"], config)
                 record.fields.append(Field(name, names[name][1], shape, True, node, node.get("alias")))

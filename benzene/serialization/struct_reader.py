@@ -47,7 +47,7 @@ def struct_reader(shape: TypeShape) -> Callable[[bytes], Any] | None:
         twins = [_twin(shape.root, spell, ()) for spell in (str, pascal)]
     except _NoTwin:
         return None
-    decode_camel, decode_pascal = (msgspec.json.Decoder(twin).decode for twin in twins)
+    decode_wire, decode_pascal = (msgspec.json.Decoder(twin).decode for twin in twins)
     has_times = any(isinstance(s, Leaf) and s.kind in ("datetime", "time") for s in reachable(shape.root))
 
     def read(data: bytes) -> Any:
@@ -55,7 +55,7 @@ def struct_reader(shape: TypeShape) -> Callable[[bytes], Any] | None:
             raise ValueError
         try:
             try:
-                twin = decode_camel(data)
+                twin = decode_wire(data)
             except msgspec.ValidationError:
                 twin = decode_pascal(data)
             return msgspec.convert(twin, shape.declared, from_attributes=True)

@@ -71,7 +71,7 @@ def _fields(place: Place) -> dict[str, tuple[str, str]]:
     fields = [
         (name, wire, (name, marked_name(own, wire)))
         for record in reversed(place.records)
-        for name, (own, wire) in dumped_names(record.node, record.config).items()
+        for name, (own, wire) in dumped_names(record.node, record.config, place.naming).items()
     ]
     return {wire: found for _, wire, found in fields} | {name: found for name, _, found in fields}
 

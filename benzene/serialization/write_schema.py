@@ -86,7 +86,7 @@ class WriteSchema:
         return node
 
     def _name_members(self, node: Node, config: Mapping[str, Any]) -> None:
-        names = dumped_names(node, config)
+        names = dumped_names(node, config, self._shape.naming)
         keys = {name: marked_name(*both) if self._both_names else both[1] for name, both in names.items()}
         for name, field in fields_of(node):
             field["serialization_alias"] = keys[name]

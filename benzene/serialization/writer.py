@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 from uuid import UUID
 
@@ -14,6 +14,7 @@ from benzene.errors import StartupError
 from benzene.serialization.core_schemas import UNTYPED, Node, type_name
 from benzene.serialization.guard import Guard
 from benzene.serialization.marks import MARK_BYTES, in_handler, without_marks
+from benzene.serialization.names import NamingPolicy
 from benzene.serialization.numbers import may_hold_non_finite
 from benzene.serialization.per_type import PerType
 from benzene.serialization.pydantic_internals import MISMATCH, compile_serializer
@@ -113,8 +114,10 @@ def _explained(error: PydanticSerializationError) -> Exception:
 class Writers:
     """`repair` writes a value that is not, as it stands, of its type, with the function that it is given."""
 
-    def __init__(self, repair: Callable[[Any, Any, Callable[[Any], Any]], Any]) -> None:
-        self.by_type = PerType(lambda t: Writer(TypeShape(t, writing=True, as_python=True), self._untyped))
+    def __init__(self, repair: Callable[[Any, Any, Callable[[Any], Any]], Any], naming: NamingPolicy) -> None:
+        self.naming = naming
+        shape_of = partial(TypeShape, writing=True, as_python=True, naming=naming)
+        self.by_type = PerType(lambda t: Writer(shape_of(t), self._untyped))
         self.iterators = _Iterators()
         self._repair = repair
         #: `None` for a class with no JSON form.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from benzene import StartupError
-from benzene.serialization import Leaf, Record, Shape, TypeShape, reachable
+from benzene.serialization import Leaf, Record, Shape, TypeShape, naming_of, reachable
 from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.host import Host, SchemaName
 
@@ -45,4 +45,4 @@ def _shapes(host: Host) -> Iterator[Shape]:
             types += target.wire_types
     for declared in {id(each): each for each in types}.values():
         with suppress(StartupError):  # Another serializer may carry it.
-            yield from reachable(TypeShape(declared, writing=True).root)
+            yield from reachable(TypeShape(declared, writing=True, naming=naming_of(host.serializer)).root)

@@ -19,7 +19,7 @@ from benzene.outbound import Declaration, OutboundRoutes
 from benzene_hosting.host import checks, routing
 from benzene_hosting.host.activation import Parts
 from benzene_hosting.host.background import BackgroundService
-from benzene_hosting.host.defaults import resolve_defaults
+from benzene_hosting.host.defaults import ignored_naming, resolve_defaults
 from benzene_hosting.host.host import Host
 from benzene_hosting.host.records import RegisteredPart
 from benzene_hosting.host.settings import HostSettings
@@ -48,6 +48,7 @@ def assemble(services: Services, parts: Parts, settings: HostSettings) -> Host:
         problems.extend(routing.unrouted_declarations(services, host.outbound))
     if not gaps.in_services and Serializer not in faulty:  # Or this may not be the application's serializer.
         problems.extend(checks.uncarried_payloads(host.serializer, targets, services.instances(Declaration)))
+        problems.extend(ignored_naming(services, host.serializer))
     if parts.describing:
         host.life_cycle.describe()
     else:

@@ -5,7 +5,17 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any
 
-from benzene import Context, JsonSerializer, MessageSender, Scope, Serializer, Services, StartupError, Topic
+from benzene import (
+    Context,
+    JsonSerializer,
+    MessageSender,
+    Scope,
+    Serializer,
+    Services,
+    StartupError,
+    StreamContext,
+    Topic,
+)
 from benzene.container.hints import class_of, is_hashable, name_of, union_members
 from benzene.container.node import Node
 from benzene.dispatch.handlers import Endpoint, Handler
@@ -42,7 +52,8 @@ def services_as_requests(services: Services) -> Iterator[str]:
             # That `str` is registered says nothing of a request that is text.
             keys = (key for key in (hint, cls) if not (type(key) is type and key.__module__ == "builtins"))
             registered = handler.component.is_function and any(key in services for key in keys)
-            if registered or cls in (Context, Scope):
+            is_context = cls and issubclass(cls, Context) and cls is not StreamContext
+            if registered or is_context or cls is Scope:
                 yield (
                     f"The first parameter of {handler} is its request, but {name_of(hint)} is a service. Put "
                     "`request: None` before it in a function, or ask for it in a class's `__init__`."

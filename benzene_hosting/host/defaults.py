@@ -1,9 +1,9 @@
 """What the framework registers for every application, and the check of whatever replaces it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 from benzene import (
@@ -16,6 +16,7 @@ from benzene import (
     MessageSender,
     ProblemWriter,
     Serializer,
+    Services,
     StartupError,
     VersionSelector,
     health,
@@ -25,7 +26,7 @@ from benzene.container import Container
 from benzene.container.fit import verify_fit
 from benzene.container.node import Lifetime, Node
 from benzene.errors import Problems
-from benzene.serialization import Limits
+from benzene.serialization import Limits, NamingPolicy, naming_of
 from benzene_hosting.configuration import Configuration
 from benzene_hosting.host.app import AppBuilder
 from benzene_hosting.host.records import Default
@@ -40,6 +41,11 @@ _RESERVED = {
     topics.LIVENESS: health.liveness,
     topics.READINESS: health.readiness,
 }
+
+
+@dataclass(frozen=True)
+class SerializerSettings:
+    naming: NamingPolicy = "camel"
 
 
 def read_section(app: AppBuilder, name: str, settings: T) -> T:
@@ -69,9 +75,11 @@ def add_defaults(app: AppBuilder, startup: Startup) -> None:
         app, "service", ServiceInfo(name=re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", stem).lower())
     )
     header_names, limits = read_section(app, "headers", HeaderNames()), read_section(app, "json", Limits())
+    settings = read_section(app, "serializer", SerializerSettings())
+    app.services.add_instance(SerializerSettings, settings)
 
     def json_serializer(names: HeaderNames) -> Serializer:
-        return JsonSerializer(**asdict(limits), headers_member=names.headers)
+        return JsonSerializer(naming=settings.naming, **asdict(limits), headers_member=names.headers)
 
     app.add_default(ServiceInfo, lambda: service)
     app.add_default(HeaderNames, lambda: header_names)
@@ -103,6 +111,16 @@ def resolve_defaults(container: Container, problems: Problems) -> dict[type, Exc
                 node.become(container.get_now(container.graph.link(stand_in)))
         node.pinned = True  # The host holds it, and others must not get a second one after a restart.
     return faulty
+
+
+def ignored_naming(services: Services, serializer: Serializer) -> Iterator[str]:
+    """Callers would get other names than the setting promises."""
+    for settings in services.instances(SerializerSettings):
+        if settings.naming not in ("camel", naming_of(serializer)):
+            yield (
+                f"benzene:serializer:naming is {settings.naming}, but the application registers a Serializer of "
+                f'its own. Build that as JsonSerializer(naming="{settings.naming}"), or remove the setting.'
+            )
 
 
 def _problems_of(node: Node, error: Exception) -> Sequence[str]:

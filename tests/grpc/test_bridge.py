@@ -364,3 +364,13 @@ def test_what_a_type_cannot_hold_is_the_callers_fault(fields):
 def test_what_a_message_cannot_hold_is_not_written(value):
     with pytest.raises(Unfit):
         written(value)
+
+
+def test_the_bridge_follows_the_serializers_naming():
+    @dataclass
+    class Named:
+        display_name: str
+
+    bridge = Bridge(pb.Everything.DESCRIPTOR, JsonSerializer(naming="as_is"), lossless=True)
+    data = bridge.write(Named("Ada"), Named)
+    assert (pb.Everything.FromString(data).display_name, bridge.read(data, Named)) == ("Ada", Named("Ada"))

@@ -19,7 +19,7 @@ from benzene_hosting.testing import TestHost
 from benzene_hosting.testing.aws import http_event
 from benzene_hosting.testing.azure import http_request
 from tests.http.support import HOSTS, hosted
-from tests.support import startup
+from tests.support import startup, startup_error
 
 AWKWARD = {"a": "x; Domain=evil.example, b=2", "b": '"50%25" \\073 é日本 ', "empty": "", "token": "a+b/c=="}
 
@@ -223,3 +223,9 @@ async def test_another_transport_fails_clearly_unless_the_context_is_optional():
             False,
             True,
         )
+
+
+def test_the_context_in_the_requests_place_fails_start_up():
+    async def handler(context: HttpContext) -> None: ...
+
+    assert "HttpContext is a service" in startup_error(lambda app: app.add_handler(handler, "topic"))

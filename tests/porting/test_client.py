@@ -16,7 +16,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from benzene import JsonSerializer, MessageSender, PayloadError, Result
-from benzene_hosting.http import EnvelopeSender
+from benzene_hosting.http import EnvelopeSender, Http
 from benzene_hosting.sending import InProcessSender
 from benzene_hosting.testing import TestHost
 from samples.versioning.startup import VersioningStartup
@@ -65,13 +65,13 @@ def generate(tmp_path, monkeypatch):
 
 
 @asynccontextmanager
-async def connected(module):
+async def connected(module, config=None):
     (cls,) = (value for name, value in vars(module).items() if name.endswith("Client"))
     app = startup(
         lambda app: app.route_outbound("*", to=EnvelopeSender(url="http://127.0.0.1:1")),
         lambda services: services.add_scoped(cls),
     )
-    async with TestHost(app) as host, host.scope() as scope:
+    async with TestHost(app, config=config) as host, host.scope() as scope:
         yield host, await scope.get(cls)
 
 
@@ -83,6 +83,26 @@ async def test_exactly_the_wire_names_are_sent_and_read(generate):
         host.answer("names", Result.ok(values))
         assert (await client.names(request)).payload == request
         assert json.loads(host.sent[0].body) == values
+
+
+@dataclass
+class Priced:
+    unit_price: int
+
+
+@pytest.mark.parametrize("caller", ["camel", "as_is"])
+@pytest.mark.parametrize(("peer", "wire"), [("camel", "unitPrice"), ("as_is", "unit_price")])
+async def test_the_peers_naming_holds_whatever_the_callers_is(generate, caller, peer, wire):
+    async def price(request: Priced) -> Result[Priced]:
+        return Result.ok(request)
+
+    service = startup(lambda app: app.add_handler(price, "price").mount(Http()))
+    async with TestHost(service, config={"benzene:serializer:naming": peer}) as host:
+        module = generate((await host.http.get("/benzene/spec")).json())
+    async with connected(module, {"benzene:serializer:naming": caller}) as (host, client):
+        host.answer("price", Result.ok({wire: 2}))
+        assert (await client.price(module.Priced(unit_price=1))).payload.unit_price == 2
+        assert json.loads(host.sent[0].body) == {wire: 1}
 
 
 async def test_every_topic_has_its_own_method(generate):

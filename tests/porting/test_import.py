@@ -54,12 +54,17 @@ def projects(tmp_path_factory):
     sources["billing"] = SWASHBUCKLE
     for sample in ("orders", "versioning"):
         sources[sample] = json.loads(succeeds(ROOT, "benzene_hosting", "spec", f"samples.{sample}"))
+    as_is = ("--set", "benzene:serializer:naming=as_is")
+    snake = json.loads(succeeds(ROOT, "benzene_hosting", "spec", "samples.orders", *as_is))
+    sources["snake"] = snake | {"service": "snake"}
     folders = {name: tmp_path_factory.mktemp(name) for name in sources}
     return {name: (folders[name] / "out", imported(folders[name], sources[name])) for name in sources}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dotnet", "awkward", "inexact", "empty", "billing", "orders", "versioning"])
+@pytest.mark.parametrize(
+    "name", ["dotnet", "awkward", "inexact", "empty", "billing", "orders", "versioning", "snake"]
+)
 def test_a_project_passes_its_checks(projects, name):
     folder, report = projects[name]
     assert (report["contractHash"] == report["sourceHash"]) is (name != "inexact"), report["mismatches"]

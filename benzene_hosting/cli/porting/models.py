@@ -44,6 +44,7 @@ class Models:
 
     def __init__(self, document: Json, *kinds: str, reserved: Iterable[str], rules: bool) -> None:
         require_tools()
+        self._is_client = not rules
         names = Names([*_IMPORTED.split(), *_MARKS, *reserved], suffix="Model")
         uses = list(payloads(document, *kinds))
         plan = Plan(document, *kinds, names=names, rules=rules)
@@ -98,6 +99,8 @@ class Models:
             kind += " | None"
         if camel(member.name) != member.wire:
             options["alias"] = repr(member.wire)
+        elif self._is_client and member.name != member.wire:
+            options["serialization_alias"] = repr(member.wire)  # The caller's own naming may be as_is.
         texts = [kind, f"Field({', '.join(map('='.join, options.items()))})"] if options else [kind]
         # Where the default is a value, leaving out a None would turn it into that value.
         if not member.required and (member.default == "None" or not member.nullable):

@@ -18,7 +18,16 @@ from pydantic_core import from_json, to_json
 
 from benzene import PayloadError, Result, Serializer
 from benzene.container.hints import class_of, name_of, union_members
-from benzene.serialization import Leaf, PerType, Place, TypeShape, has_fields, json_or_default, reachable
+from benzene.serialization import (
+    Leaf,
+    PerType,
+    Place,
+    TypeShape,
+    has_fields,
+    json_or_default,
+    naming_of,
+    reachable,
+)
 from benzene_hosting.grpc.bridge.enums import with_members
 from benzene_hosting.grpc.bridge.pairing import Convert, Unfit, leaves_open
 from benzene_hosting.grpc.bridge.reading import ReadPlan
@@ -37,6 +46,7 @@ class Bridge:
         self.unpaired: list[str] = []
         self._descriptor = descriptor
         self._json = json_or_default(serializer)
+        self._shape_of = partial(TypeShape, naming=naming_of(serializer))
         self._lossless = lossless
         self.reader = PerType(self._plan_reader).of
         self.writer = PerType(self._plan_writer).of
@@ -77,7 +87,7 @@ class Bridge:
     def _plan_reader(self, declared: Any) -> Convert:
         if self._passes_through(declared):
             return lambda message: message
-        shape = TypeShape(declared)
+        shape = self._shape_of(declared)
         plan = ReadPlan(forgiving=shape.forgiving)
         plain = plan.message(self._descriptor, shape.root)
         self.unpaired += plan.unpaired
@@ -96,8 +106,8 @@ class Bridge:
     def _plan_writer(self, declared: Any) -> Callable[[Any], Message]:
         if self._passes_through(declared):
             declared = Any
-        shape = TypeShape(declared, writing=True)
-        values = TypeShape(declared, writing=True, as_python=True)
+        shape = self._shape_of(declared, writing=True)
+        values = self._shape_of(declared, writing=True, as_python=True)
         plan = WritePlan(lossless=self._lossless)
         build = plan.instance(self._descriptor, shape.root, Place(values, [values.root]))
         self.unpaired += plan.unpaired
