@@ -52,12 +52,18 @@ class Connections:
 
 
 class _Transport:
-    """A transport as uvicorn sees it. uvicorn resumes reading after each large body, whatever else is waiting."""
+    """A transport as uvicorn sees it. When reading resumes, and how it closes, are for `Connection` to decide."""
 
-    def __init__(self, transport: asyncio.Transport, resume_reading: Callable[[], None]) -> None:
-        self._transport = transport
+    def __init__(
+        self, transport: asyncio.Transport, resume_reading: Callable[[], None], close: Callable[[], None]
+    ) -> None:
+        self._transport, self._close = transport, close
         self.resume_reading = resume_reading
         self.write, self.is_closing = transport.write, transport.is_closing  # Each request calls these.
+
+    def close(self) -> None:
+        self.write, self.is_closing = lambda data: None, lambda: True  # The socket may stay open a while.
+        self._close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -79,12 +85,14 @@ class Connection(asyncio.Protocol):
         self._busy = self.answering = False
         #: Whether the last request is whole, with no byte after it.
         self._idle = False
+        #: Whether the last response has been sent, and what still arrives is dropped.
+        self._lingering = False
         self._waited = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._protocol.connection_made(
-            cast(asyncio.Transport, _Transport(self.transport, self._resume_reading))
+            cast(asyncio.Transport, _Transport(self.transport, self._resume_reading, self._close_gently))
         )
         self._connections.open.add(self)
         if not self._connections.accepting:  # Its TLS handshake began before the drain did.
@@ -103,6 +111,8 @@ class Connection(asyncio.Protocol):
         self._protocol.resume_writing()
 
     def data_received(self, data: bytes) -> None:
+        if self._lingering:
+            return
         if self._idle:
             self._idle, self._waited = False, 0
         self._requests.held += data
@@ -120,6 +130,7 @@ class Connection(asyncio.Protocol):
             self._pass_on()
 
     def _resume_reading(self) -> None:
+        """uvicorn asks after each large body, whatever else is waiting."""
         if not self._is_backed_up():
             self.transport.resume_reading()
 
@@ -149,7 +160,7 @@ class Connection(asyncio.Protocol):
 
     def age(self, seconds: float) -> None:
         """Close it if it has waited too long for a request. While one is answered, `BodyReader` keeps the time."""
-        if self.answering or self.transport.is_closing():
+        if (self.answering and not self._lingering) or self.transport.is_closing():
             return
         self._waited += seconds
         if self._waited < (self._http.keep_alive if self._idle else self._http.stall_timeout):
@@ -163,10 +174,26 @@ class Connection(asyncio.Protocol):
         if not (self._busy or self.transport.is_closing()):
             self._close()
 
+    def _close_gently(self) -> None:
+        """Closing on a client that is still sending resets the connection, and it may never read its answer."""
+        transport = self.transport
+        if self._lingering or transport.is_closing():
+            return
+        if not self._requests.in_body:
+            self._close()
+        elif transport.can_write_eof():
+            self._lingering, self._busy, self._waited, self._requests.held = True, False, 0, b""
+            transport.resume_reading()
+            with suppress(OSError):  # The client has gone, which the next read will show.
+                transport.write_eof()
+        else:
+            transport.close()  # TLS waits for the client by itself.
+
     def _close(self) -> None:
         transport = self.transport
         if transport.get_extra_info("sslcontext") and not transport.get_write_buffer_size():
-            # TLS would wait 30 s for the client to close too, which one with the connection in a pool does not.
+            # TLS would wait 30 s for the client to close too, and then drop whatever is unsent. A client with
+            # the connection in a pool never closes, and a slow reader needs longer.
             with suppress(OSError), transport.get_extra_info("socket").dup() as sock:
                 sock.shutdown(socket.SHUT_RD)
         transport.close()

@@ -5,7 +5,8 @@ import contextvars
 import signal
 import socket
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from http.client import HTTPConnection
 
 import httpx
 import pytest
@@ -138,6 +139,27 @@ async def test_the_unread_body_of_a_refused_request_is_skipped():
         assert (await client.reply()).json()["body"] == "next"
 
 
+@pytest.mark.parametrize(("path", "code"), [("/missing", 404), ("/echo", 413)])
+async def test_an_early_answer_that_ends_the_connection_reaches_a_client_that_is_still_sending(path, code):
+    def upload(port):
+        with closing(HTTPConnection("127.0.0.1", port)) as client:
+            client.request("POST", path, b"x" * 30_000_000, {"connection": "close"})
+            return client.getresponse().status
+
+    async with listening() as port:
+        assert await asyncio.to_thread(upload, port) == code
+
+
+async def test_the_rest_of_such_a_body_is_not_read_for_ever():
+    sent = head("content-length: 1000000000", "connection: close", method="POST", path="/missing")
+    async with listening(stall_timeout=0.3) as port, connected(port, sent) as client:
+        assert ((await client.reply()).code, await client.rest()) == (404, b"")
+        with pytest.raises(ConnectionError):
+            while True:
+                client.send(b"x")
+                await asyncio.gather(client.writer.drain(), asyncio.sleep(0.01))
+
+
 @st.composite
 def requests(draw):
     """A request's bytes, and its body."""
@@ -246,15 +268,17 @@ async def test_stalled_headers_get_408():
     assert (reply.code, reply.json()["benzeneStatus"]) == (408, "timeout")
 
 
-async def test_an_idle_connection_outlasts_the_stall_timeout_and_a_slow_handler_both_timeouts():
-    held = Held()
+async def test_an_idle_connection_outlasts_the_stall_timeout():
     async with listening(stall_timeout=0.3) as port, connected(port, head()) as idle:
         await idle.reply()
         for _ in range(2):
             await answer_to(port, head()[:-2])
         idle.send(head())
         assert (await idle.reply()).code == 200
-    options = {"stall_timeout": 0.3, "keep_alive": 0.1}
+
+
+async def test_a_slow_handler_outlasts_both_timeouts():
+    held, options = Held(), {"stall_timeout": 0.3, "keep_alive": 0.1}
     async with listening(*held.handlers, **options) as port, connected(port, head(path="/wait")) as slow:
         for _ in range(2):
             await answer_to(port, head()[:-2])

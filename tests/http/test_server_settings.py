@@ -1,9 +1,11 @@
 """TLS, the root path and trusted proxies."""
 
 import asyncio
+import json
 import socket
 import ssl
 import subprocess
+from select import select
 
 import pytest
 
@@ -73,6 +75,22 @@ async def test_a_pooled_tls_connection_does_not_hold_up_the_drain(files):
     await host.start()
     with await asyncio.to_thread(ask, host.mounts[0].port):
         assert (await asyncio.wait([asyncio.create_task(host.stop())], timeout=20))[0]
+
+
+async def test_a_last_response_over_tls_is_whole_and_its_end_waits_for_no_reply(files):
+    """The loop's wait for the client to close TLS ends after 30 s, and drops what a slow reader has yet to get."""
+
+    def download(port):
+        kept = trusting(files).wrap_socket(socket.socket(), server_hostname="127.0.0.1")
+        kept.connect(("127.0.0.1", port))
+        kept.sendall(post(b"x" * 9_000_000, "connection: close"))
+        with kept, kept.makefile("rb") as stream:
+            body = stream.read().partition(b"\r\n\r\n")[2]
+            has_ended = bool(select([kept], [], [], 20)[0])
+        return len(json.loads(body)["body"]), has_ended
+
+    async with listening(**files) as port:
+        assert await asyncio.to_thread(download, port) == (9_000_000, True)
 
 
 @pytest.mark.parametrize(
