@@ -28,8 +28,8 @@ from benzene import Context
 from benzene.logs import log
 from benzene_hosting.azure.amqp import body_of, cancel_all
 from benzene_hosting.azure.entities import DEAD_LETTER
-from benzene_hosting.oneway import OneWay, QueueSource
-from benzene_hosting.oneway.consumer import wait_for
+from benzene_hosting.oneway import QueueSource
+from benzene_hosting.oneway.consumer import Consumer, wait_for
 
 Message = ServiceBusReceivedMessage
 Call = Callable[[ServiceBusReceiver], Awaitable[Any]]
@@ -41,14 +41,14 @@ _LOCK_CHECK = 0.5
 #: How long a receive waits for a message, in seconds: at least, and when nothing else wants a turn.
 _SHORT_WAIT = 0.1
 _LONG_WAIT = 5
-#: How long the last completions may take, when the connection is to close.
+#: How long the last completions may take, even if the grace period is over.
 _LAST_ROUND = 4
 #: The service's limit on a dead letter's reason, and on its description.
 _MAX_REASON = 4096
 
 
 class _Source(QueueSource[Message]):
-    def __init__(self, mount: OneWay, receiver: Callable[..., ServiceBusReceiver]) -> None:
+    def __init__(self, mount: Consumer, receiver: Callable[..., ServiceBusReceiver]) -> None:
         self._mount = mount
         self._new_receiver = receiver
 
@@ -100,11 +100,17 @@ class Messages(_Source):
             try:
                 yield self
             finally:
-                try:
-                    if self._rounds:  # Completions that nobody waits for.
-                        await asyncio.wait(self._rounds, timeout=_LAST_ROUND)
-                finally:
-                    await cancel_all(self._rounds)
+                await self._finish_rounds()
+
+    async def _finish_rounds(self) -> None:
+        """Nobody else waits for completions."""
+        try:
+            if self._rounds:
+                await asyncio.wait(self._rounds, timeout=max(self._mount.grace_left, _LAST_ROUND))
+        finally:
+            if not all(each.done() for each in self._rounds):
+                log.warning("Messages were not settled in time, and will come again", mount=repr(self._mount))
+            await cancel_all(self._rounds)
 
     async def receive(self, limit: int) -> Sequence[Message]:
         before = self._acknowledged

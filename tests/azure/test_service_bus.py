@@ -25,6 +25,7 @@ from azure.servicebus import ServiceBusMessage  # noqa: E402
 from azure.servicebus.aio import ServiceBusClient, ServiceBusReceiver  # noqa: E402
 from azure.servicebus.amqp import AmqpAnnotatedMessage  # noqa: E402
 
+from benzene_hosting.azure import service_bus_sources  # noqa: E402
 from benzene_hosting.azure.service_bus_sources import Messages  # noqa: E402
 
 
@@ -169,6 +170,25 @@ async def test_a_backlog_is_fetched_in_whole_batches_and_all_completed_by_the_st
             await wait_until_async(lambda: len(recorder.done) == 150)
         assert bus.counts(queue).active == 0
     assert (sorted(recorder.done), max(limits)) == (list(range(150)), 30)
+
+
+@pytest.mark.parametrize(("grace", "delay", "left"), [(30, 1, 0), (0.1, 600, 1)])
+async def test_a_slow_completion_has_the_grace_period_and_is_logged_if_that_ends(
+    bus, monkeypatch, capfd, grace, delay, left
+):
+    queue, recorder, complete = bus.create_queue(), Recorder(), ServiceBusReceiver.complete_message
+
+    async def complete_late(receiver, message):
+        await asyncio.sleep(delay)
+        await complete(receiver, message)
+
+    monkeypatch.setattr(ServiceBusReceiver, "complete_message", complete_late)
+    monkeypatch.setattr(service_bus_sources, "_LAST_ROUND", 0.1)
+    monkeypatch.setenv("BENZENE__HOST__GRACE_PERIOD", str(grace))
+    bus.send(queue, *jobs([1]), properties=TOPIC)
+    async with recorder.worker(consumer(bus, queue)):
+        await recorder.reach([1])
+    assert (bus.counts(queue).active, capfd.readouterr().err.count("will come again")) == (left, left)
 
 
 async def test_a_completion_that_fails_is_logged(bus, capfd):
