@@ -101,7 +101,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.open.discard(self)
         self._requests.held = b""
-        self._protocol.connection_lost(exc)
+        self._protocol.connection_lost(None)  # Given an error, it would leave its keep-alive timer set.
         self._protocol = asyncio.Protocol()  # The two refer to each other, and would wait for the collector.
 
     def pause_writing(self) -> None:

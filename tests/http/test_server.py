@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import gc
 import signal
 import socket
+import struct
 import threading
 from contextlib import asynccontextmanager, closing
 from http.client import HTTPConnection
@@ -16,6 +18,7 @@ from hypothesis import strategies as st
 
 from benzene import Result, StartupError, message
 from benzene_hosting.http import Http, add_benzene, asgi_app, http_endpoint
+from benzene_hosting.http.connections import Connection
 from tests.http.wire import (
     Held,
     answer_to,
@@ -29,6 +32,7 @@ from tests.http.wire import (
     post,
     under_uvicorn,
 )
+from tests.servers import wait_until_async
 from tests.support import startup
 
 CHUNKED = head("transfer-encoding: chunked", method="POST")
@@ -381,6 +385,20 @@ async def test_a_stopped_server_leaves_nothing_behind_and_starts_again():
             await host.stop()
             assert not (await stalled.rest()).endswith(b"0\r\n\r\n")
     assert state() == before
+
+
+async def test_a_connection_that_is_reset_is_freed():
+    def kept():
+        gc.collect()
+        return sum(type(each) is Connection for each in gc.get_objects())
+
+    async with listening() as port:
+        before = kept()
+        async with connected(port, head()) as client:
+            await client.reply()
+            sock = client.writer.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        await wait_until_async(lambda: kept() <= before)
 
 
 async def test_two_servers_in_one_process_keep_their_own_limits():
