@@ -16,10 +16,7 @@ _CHARSET = re.compile(r';\s*charset="?([^\s;"]+)', re.IGNORECASE)
 
 
 class Content:
-    """Over HTTP it is the raw body. In any other message it has the JSON form of an `Upload`.
-
-    Text is encoded as the charset in `content_type` says, or else as UTF-8. With a `filename`, a browser saves it.
-    """
+    """A file or other content. On an HTTP route it is the raw body of the response."""
 
     #: The bytes, unless they are in a stream or a file.
     data: bytes | None = None
@@ -32,6 +29,10 @@ class Content:
     def __init__(
         self, data: bytes | str | AsyncIterable[bytes | str], content_type: str, filename: str | None = None
     ) -> None:
+        """Text is encoded as the charset in `content_type` says, or else as UTF-8.
+
+        With a `filename`, a browser saves it.
+        """
         if not isinstance(content_type, str) or not isinstance(filename, str | None):
             raise TypeError("The content_type and filename of a Content are text.")
         self.content_type = _writable(content_type) or UNKNOWN_TYPE
@@ -92,10 +93,12 @@ class Content:
         return held
 
     async def aclose(self) -> None:
-        """Close the stream, or the file that is held open."""
-        if close := getattr(self.opened or self.stream, "aclose", None):
+        """Close a file that is held open, or a stream that is unread. Whoever reads one closes it."""
+        if self.opened is not None:
+            await self.opened.aclose()
+        elif self.stream is not None and not self._is_spent:
             self._is_spent = True
-            await close()
+            await _close(self.stream)
 
     def with_data(self, data: bytes) -> "Content":
         return Content(data, self.content_type, self.filename)
@@ -144,9 +147,9 @@ class Content:
             if encoder and (rest := encoder.encode("", final=True)):
                 yield rest
         finally:
-            if pieces is not stream and (close := getattr(pieces, "aclose", None)):
-                await close()
-            await self.aclose()
+            if pieces is not stream:
+                await _close(pieces)
+            await _close(stream)
 
 
 async def gather_chunks(chunks: AsyncIterable[bytes], limit: int | None) -> bytes:
@@ -162,6 +165,11 @@ def check_size(size: int, limit: float | None) -> None:
         raise OverflowError(
             f"There are over {limit} bytes, which is the most that can be carried in one piece here."
         )
+
+
+async def _close(stream: object) -> None:
+    if close := getattr(stream, "aclose", None):
+        await close()
 
 
 def _from_upload(upload: Upload) -> Content:

@@ -1,7 +1,9 @@
 """HTTP events: API Gateway's REST and HTTP APIs, function URLs and load balancers."""
 
 import binascii
+import json
 import re
+import sys
 from collections.abc import Iterable
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote, urlencode
@@ -17,6 +19,8 @@ from benzene_hosting.http.service import HttpService
 _TEXT_TYPES = ("json", "text/", "xml", "javascript", "yaml", "urlencoded")
 #: In base64, this much content fits the 1 MB of a reply to a load balancer.
 _MAX_BALANCED = 700 * 1024
+#: Text of this size fits any reply, even if JSON must write six bytes for each.
+_ALWAYS_FITS = 160_000
 _UNREADABLE = Result.bad_request("The body is marked as base64, and is not.")
 
 
@@ -181,6 +185,8 @@ def _reply(response: Response, event: Event) -> Event:
         else:
             headers[name] = value
     text = _as_text(body, headers)
+    if len(body) > _ALWAYS_FITS and text and _overflows(body, text, "elb" in request):
+        text = None
     reply = {
         "statusCode": code,
         "headers": headers,
@@ -215,6 +221,13 @@ def _as_text(body: bytes, headers: dict[str, str]) -> str | None:
         return body.decode()
     except UnicodeDecodeError:
         return None
+
+
+def _overflows(body: bytes, text: str, balanced: bool) -> bool:
+    """Whether escapes make text too large for a reply, which may still hold it in base64."""
+    most = 1_000_000 if balanced else 6_250_000
+    escapes_all = sys.version_info < (3, 12)  # Later runtimes leave what is not ASCII as it is.
+    return len(body) * 6 > most and len(json.dumps(text, ensure_ascii=escapes_all).encode()) > most
 
 
 def _spelling(number: int) -> str:

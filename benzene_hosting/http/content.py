@@ -57,6 +57,8 @@ def _file_headers(file: OpenFile, path: str) -> dict[str, str]:
     where = zlib.crc32(path.encode(errors="replace"))
     return {
         "accept-ranges": "bytes",
+        # Otherwise a shared cache may give one user's file to another, for a time guessed from its age.
+        "cache-control": "no-cache",
         "etag": f'"{file.modified_ns:x}-{file.size:x}-{where:x}"',
         "last-modified": formatdate(min(file.modified_ns // 10**9, time.time()), usegmt=True),
     }

@@ -1,6 +1,8 @@
 """`Content` as a raw body, on each host."""
 
 import asyncio
+import base64
+import json
 import os
 import random
 import tracemalloc
@@ -16,9 +18,11 @@ from pydantic import BaseModel
 
 from benzene import Content, Context, MessageSender, Result
 from benzene_hosting import HostBuilder, Stage
+from benzene_hosting.aws import ApiGateway, AwsLambda, lambda_handler
 from benzene_hosting.http import Http, HttpRoute, HttpSender, add_benzene
 from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
 from benzene_hosting.testing import TestHost
+from benzene_hosting.testing.aws import http_event
 from tests.http.support import HOSTS, client, hosted
 from tests.support import startup
 
@@ -198,6 +202,7 @@ async def test_conditional_requests(kind, path):
         first = (await http.get("/it")).headers
         etag = first["etag"]
         assert (first["last-modified"], first["accept-ranges"]) == (then, "bytes")
+        assert first["cache-control"] == "no-cache"
         for headers, code in [
             ({"if-none-match": f'"other", W/{etag}', "range": part}, 304),
             ({"if-none-match": "*"}, 304),
@@ -309,6 +314,31 @@ async def test_a_stream_is_not_served_twice():
         assert [(await http.get("/it")).status_code for _ in range(2)] == [200, 503]
 
 
+async def test_a_second_reader_does_not_cut_a_stream_short():
+    class Source:
+        def __init__(self):
+            self.left, self.resumed, self.closings = [b"b", b"a"], asyncio.Event(), 0
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            if len(self.left) == 1:
+                await self.resumed.wait()
+            if self.closings or not self.left:
+                raise StopAsyncIteration
+            return self.left.pop()
+
+        async def aclose(self):
+            self.closings += 1
+
+    content = Content(source := Source(), "a/b")
+    async with hosted("server", serving(lambda: content)) as http, http.stream("GET", "/it") as first:
+        assert (await http.get("/it")).status_code == 503
+        source.resumed.set()
+        assert (await first.aread(), source.closings) == (b"ab", 1)
+
+
 async def test_a_stream_that_head_does_not_read_is_closed():
     class Source:
         closed = False
@@ -387,6 +417,23 @@ async def test_a_function_host_refuses_more_than_it_can_carry_before_the_commit(
         assert len((await http.get("/it", headers={"range": "bytes=1-"})).content) == limit
         assert (await http.head("/it")).status_code == 200
     assert endings == ["rollback", "rollback", "commit", "commit"]
+
+
+@pytest.mark.parametrize(
+    ("form", "size", "most"), [("rest", 4 * MIB, 6 * MIB), ("alb", 700 * 1024, 1_000_000)]
+)
+@pytest.mark.parametrize("byte", [b"a", b'"', b"\0", b"\xff"])
+def test_content_within_the_limit_fits_a_lambda_reply(form, size, most, byte):
+    sizes = iter([size, size + 1])
+    gateway = lambda app: app.mount(AwsLambda(ApiGateway()))  # noqa: E731
+    handler = lambda_handler(startup(serving(lambda: Content(byte * next(sizes), "text/csv"), more=gateway)))
+    try:
+        reply, refused = (handler(http_event("GET", "/it", form=form), None) for _ in range(2))
+    finally:
+        handler.close()
+    assert (len(json.dumps(reply)) < most, reply["isBase64Encoded"]) == (True, byte != b"a")
+    assert (reply["body"].encode() if byte == b"a" else base64.b64decode(reply["body"])) == byte * size
+    assert refused["statusCode"] == 503
 
 
 @pytest.mark.parametrize("returns", [Content, Content | dict, object])
