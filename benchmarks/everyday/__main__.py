@@ -4,12 +4,6 @@ import asyncio
 import importlib
 import sys
 
-from benchmarks.everyday.calls import CASES, caller, running
-from benchmarks.harness import best_times
-
-#: What it takes to profile one case.
-__all__ = ["CASES", "best_times", "caller", "running"]
-
 PARTS = ("calls", "observed", "sockets", "postgres")
 
 if __name__ == "__main__":

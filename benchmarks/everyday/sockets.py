@@ -23,8 +23,6 @@ def main():
         for name in (*FRAMEWORKS[1:], "bare"):
             servers[f"{name} on {server}"] = load.Served(server, f"benchmarks.everyday.on_{name}:make_app")
     with load.serving(servers):
-        libraries = [each.path for each in servers["benzene"].processes[0].memory_maps()]
-        ours = "granian" if any("granian" in path for path in libraries) else "uvicorn"
         for case in (GET_ONE, GET_5, POST):
-            titled = case._replace(title=f"{case.title}, through `benzene run`, which uses {ours}")
-            compare(titled, servers, {"fastapi on uvicorn": 3, f"bare on {ours}": 0.8})
+            titled = case._replace(title=f"{case.title}, through `benzene run`")
+            compare(titled, servers, {"fastapi on uvicorn": 3, "bare on uvicorn": 0.8})
