@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from benzene.contract.hashes import Json, contract_hash, registration_hash, utf16
 from benzene.contract.schemas import Schemas
+from benzene.contract.security import Scopes
 from benzene.results import Result
 from benzene.serialization import JsonSerializer, Serializer
 from benzene.topics import Topic
@@ -40,6 +41,7 @@ class Operation:
     default: bool = False
     streams_response: bool = False
     description: str = ""
+    scopes: Scopes = None
     route_notes: Mapping[Route, RouteNotes] = field(default_factory=dict)
 
 
@@ -58,6 +60,8 @@ class Contract:
     version_header: str = "benzene-version"
     #: The application's statuses that have a code of their own.
     own_statuses: Sequence[str] = ()
+    #: OpenAPI's Security Scheme Objects, by name. Any one of them identifies a caller.
+    security_schemes: Json = field(default_factory=dict)
 
     @property
     def info(self) -> Json:

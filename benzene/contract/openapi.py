@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from types import NoneType
 from typing import Union, cast, get_args
 
@@ -12,6 +13,7 @@ from benzene.contract.components import PREFIX, merge
 from benzene.contract.document import Contract, Operation, Route, RouteNotes, in_order
 from benzene.contract.hashes import Json
 from benzene.contract.schemas import JsonSchemas
+from benzene.contract.security import Scopes, add_security
 from benzene.contract.views import ReadAndWritten, free_id
 from benzene.markers import header_fields
 from benzene.results import FAILURE_TITLES, OUTCOME_UNKNOWN, SUCCESS_STATUSES, Result
@@ -45,14 +47,23 @@ def openapi_document(contract: Contract) -> Json:
             operation["description"] = versions[0].description
         operation |= schemas.reading(_request(contract, schemas.read, route.method, names, versions))
         responses = _responses(contract, schemas, versions) | _declared_failures(contract, notes)
+        add_security(operation, contract.security_schemes, [each.scopes for each in versions])
         paths[path][route.method.lower()] = operation | {"responses": dict(sorted(responses.items()))}
     components = {"schemas": schemas.finish() | {_PROBLEM: _problem_schema()}}
+    if contract.security_schemes:
+        components["securitySchemes"] = contract.security_schemes
     return {"openapi": "3.1.0", "info": contract.info, "paths": dict(paths), "components": components}
 
 
-def add_to_openapi(document: Json, contract: Contract) -> None:
-    """Add the routes to another framework's document, whose own names and operations stay as they are."""
-    ours = openapi_document(contract)
+def add_to_openapi(document: Json, contract: Contract, guarded: Mapping[Route, Scopes] | None = None) -> None:
+    """Add the routes to another framework's document, whose own names and operations stay as they are.
+
+    Those of its operations that are `guarded` also take the contract's credentials.
+    """
+    names = _add_schemes(document, contract.security_schemes)
+    for (method, path), scopes in (guarded or {}).items():
+        add_security(document.get("paths", {}).get(path, {}).get(method.lower(), {}), names, [scopes])
+    ours = openapi_document(replace(contract, security_schemes=names))
     schemas = document.setdefault("components", {}).setdefault("schemas", {})
     merge(schemas, ours["components"]["schemas"], ours["paths"], "-Benzene")
     paths = document.setdefault("paths", {})
@@ -63,6 +74,16 @@ def add_to_openapi(document: Json, contract: Contract) -> None:
             operation["operationId"] = free_id(operation["operationId"], ids)
             ids.add(operation["operationId"])
             paths.setdefault(path, {}).setdefault(method, operation)
+
+
+def _add_schemes(document: Json, schemes: Json) -> Json:
+    """The schemes, by the names that they get there."""
+    added = {}
+    for name, scheme in schemes.items():
+        listed = document.setdefault("components", {}).setdefault("securitySchemes", {})
+        free = free_id(name, listed)
+        listed[free] = added[free] = scheme
+    return added
 
 
 def _by_route(contract: Contract) -> dict[Route, list[Operation]]:

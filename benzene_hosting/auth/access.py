@@ -77,7 +77,8 @@ def _add_authentication(app: AppBuilder) -> None:
     app.use(gate.guard, stage=Stage.AUTHORIZATION)
     services.add_instance(CallerCheck, gate)
     services.add_instance(
-        StartupCheck, StartupCheck(partial(_bind, gate, policies, len(active) >= len(declared)))
+        StartupCheck,
+        StartupCheck(partial(_bind, gate, policies, len(active) >= len(declared)), describes=True),
     )
 
 

@@ -1,7 +1,7 @@
 """What every way of proving an identity has in common."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from benzene import Context, Next
 from benzene_hosting.auth.principal import Principal
@@ -46,6 +46,10 @@ class Authenticator(Feature):
     def sign_in_at(self) -> Sequence[str]:
         """The addresses of the issuers that a client could get credentials from."""
         return ()
+
+    def security_scheme(self) -> dict[str, Any] | None:
+        """Its Security Scheme Object in OpenAPI documents, or `None` to be left out."""
+        return {"type": "http", "scheme": self.scheme.lower()} if self.scheme else None
 
     def carried_headers(self) -> list[str]:
         """The headers that an envelope or an MCP call must take from the request that carries it."""

@@ -109,6 +109,9 @@ class BearerAuth(BearerSettings):
     def challenge(self, rejected: bool) -> str:
         return super().challenge(rejected) + ', error="invalid_token"' * rejected
 
+    def security_scheme(self) -> dict[str, Any]:
+        return {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
+
     def sign_in_at(self) -> Sequence[str]:
         # With a key in the settings, an issuer may be any name.
         return [issuer for issuer in self.issuers if issuer.startswith(("https://", "http://"))]

@@ -135,5 +135,8 @@ class ApiKeyAuth(_SharedSecrets):
             raise Rejected("the API key is too long")
         return await self._check(key.strip())
 
+    def security_scheme(self) -> dict[str, Any]:
+        return {"type": "apiKey", "in": "header", "name": self.header}
+
     def carried_headers(self) -> list[str]:
         return [self.header.lower()]

@@ -13,8 +13,9 @@ from benzene.dispatch.versions import Target
 from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.describe.http import HttpEndpoint, HttpPaths, http_paths
 from benzene_hosting.describe.profile import self_assessment
+from benzene_hosting.describe.security import scopes_of, security_schemes
 from benzene_hosting.host import Host, SchemaName
-from benzene_hosting.parts import Mount
+from benzene_hosting.parts import CallerCheck, Mount
 
 
 def contract_of(host: Host, *, types_only: bool = False) -> Contract:
@@ -23,9 +24,10 @@ def contract_of(host: Host, *, types_only: bool = False) -> Contract:
         (d.is_event, Operation(d.topic, d.message_type, d.response_type or NoneType)) for d in declared
     ]
     http = None if types_only else http_paths(host)
+    callers: CallerCheck | None = None if types_only else host.singleton(CallerCheck | None)
     return Contract(
         host.service.name,
-        requests=list(_requests(host, {} if types_only else _routes(host))),
+        requests=list(_requests(host, {} if types_only else _routes(host), callers)),
         events=[operation for is_event, operation in outbound if is_event],
         sends=[operation for is_event, operation in outbound if not is_event],
         schema_names=dict(host.services.instances(SchemaName)),
@@ -34,6 +36,7 @@ def contract_of(host: Host, *, types_only: bool = False) -> Contract:
         to_code=host.singleton(http.status_codes).to_code if http else None,
         own_statuses=[name for each in host.services.instances(HttpPaths) for name in each.own_statuses],
         version_header=host.names.version,
+        security_schemes=security_schemes(host, callers) if callers else {},
     )
 
 
@@ -52,7 +55,9 @@ def _notes(route: HttpEndpoint) -> RouteNotes:
     return RouteNotes(route.tags, route.summary, list(reasons.items()), route.deprecated)
 
 
-def _requests(host: Host, routes: dict[Topic, dict[Route, RouteNotes]]) -> Iterator[Operation]:
+def _requests(
+    host: Host, routes: dict[Topic, dict[Route, RouteNotes]], callers: CallerCheck | None
+) -> Iterator[Operation]:
     targets = host.targets
     for topic, target in targets.items():
         stands_for_another = not topic.version and target.handler.topic.version
@@ -68,6 +73,7 @@ def _requests(host: Host, routes: dict[Topic, dict[Route, RouteNotes]]) -> Itera
             default=default is not None and default.handler.topic == topic,
             streams_response=target.response_item is not None,
             description=_description(target),
+            scopes=scopes_of(callers.requirements_of(target.handler)) if callers else None,
             route_notes=own,
         )
 

@@ -1,6 +1,6 @@
 """Answers `benzene:spec`. Names are checked at start-up; the documents are derived when first asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from benzene import Result, topics
 from benzene_hosting.describe.clashes import verify_names
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.parts import StartupCheck
+from benzene_hosting.parts.access import Requirement
 
 Json = dict[str, Any]
 DOCUMENT_TYPES = ("benzene", "openapi", "asyncapi")
@@ -55,17 +56,26 @@ def document(host: Host, type: str = "benzene") -> Json:
     return derive[type](contract_of(host))
 
 
-def add_routes_to_openapi(own: Callable[[], Json], host: Host) -> Callable[[], Json]:
-    """Wrap a FastAPI application's `openapi`, so that its document has the host's routes as well."""
+def add_routes_to_openapi(
+    own: Callable[[], Json],
+    host: Host,
+    guarded: Callable[[], Iterable[tuple[str, str, Sequence[Requirement]]]] = tuple,
+) -> Callable[[], Json]:
+    """Wrap a FastAPI application's `openapi`, so that its document has the host's routes as well.
+
+    `guarded` gives the method, path and requirements of each of its own routes that needs a known caller.
+    """
     extended: list[Json] = []
 
     def openapi() -> Json:
-        from benzene.contract import add_to_openapi
+        from benzene.contract import Route, add_to_openapi
         from benzene_hosting.describe.registry import contract_of
+        from benzene_hosting.describe.security import scopes_of
 
         found = own()
         if not extended or extended[0] is not found:  # FastAPI keeps its document between calls.
-            add_to_openapi(found, contract_of(host))
+            scopes = {Route(method, path): scopes_of(asked) for method, path, asked in guarded()}
+            add_to_openapi(found, contract_of(host), scopes)
             extended[:] = [found]
         return found
 

@@ -71,6 +71,10 @@ class LifeCycle:
                 node = self._container.graph.require(key)
                 if node.given or (class_of(node.implementation) and not node.dependencies):
                     self._container.build_now(node).configure(self._parts.app)
+        for check in self._container.services.instances(StartupCheck):
+            if check.describes:
+                with suppress(StartupError):
+                    check.run(self._host)
 
     def _bind(self, part: Part) -> None:
         graph, problems, nodes = self._container.graph, Problems(), []

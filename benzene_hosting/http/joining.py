@@ -103,7 +103,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
     verify()
     app.state.benzene = host
     vars(app.router)[JOINED] = native
-    app.openapi = add_routes_to_openapi(app.openapi, host)  # type: ignore[method-assign]
+    app.openapi = add_routes_to_openapi(app.openapi, host, native.guarded)  # type: ignore[method-assign]
     app.router.lifespan_context = lifespan
     middleware_of(app).append(Middleware(lambda app: front(app)))  # Innermost.
     service.fallback_matches = lambda scope: any(

@@ -1,6 +1,6 @@
 """Stands in for the pipeline around a FastAPI application's own routes: it turns strangers away, and gives scopes."""
 
-from collections.abc import AsyncIterator, MutableMapping, Sequence
+from collections.abc import AsyncIterator, Iterator, MutableMapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
@@ -25,18 +25,27 @@ _POLICY_VIOLATION = 1008
 class NativeGuard:
     def __init__(self, app: FastAPI, host: Host, service: HttpService) -> None:
         self.host = host
-        self.access = NativeAccess(host, service.invoker.mounts)
+        self._access = NativeAccess(host, service.invoker.mounts)
         #: The ids of the endpoints that get a `Context` even while authentication is off.
         self.need_context: set[int] = set()
         self._app = app
         self._service = service
-        self._callers = self.access.callers
+        self._callers = self._access.callers
         #: The key of the ASGI scope for a request's context, and whether its route is open. Guards may be nested.
         self._key = f"benzene_native_{id(self)}"
 
     def problems(self) -> list[str]:
-        found = (problem for route in all_routes(self._app) for problem in self.access.problems(route))
+        found = (problem for route in all_routes(self._app) for problem in self._access.problems(route))
         return list(dict.fromkeys(found))
+
+    def guarded(self) -> Iterator[tuple[str, str, Sequence[Requirement]]]:
+        """The method, documented path and requirements of each route that needs a known caller."""
+        for route in all_routes(self._app):
+            # One in a mounted application has a longer path, and is in that application's own document.
+            if route.path == getattr(route.effective, "path", None):
+                for method in getattr(route.effective, "methods", None) or ():
+                    if (asked := self._access.requirements_of(route, method)) is not None:
+                        yield method, route.effective.path_format, asked
 
     def guard(self, rest: AsgiApp) -> AsgiApp:
         """Routes are looked up for each request, so it makes no difference when one was added."""
@@ -46,7 +55,7 @@ class NativeGuard:
         async def serve(scope: AsgiScope, receive: Receive, send: Send) -> None:
             if scope["type"] != "lifespan" and (route := find_route(self._app, scope)):
                 context = self._context(scope, route)
-                asked = self.access.requirements_of(route, scope.get("method", ""))
+                asked = self._access.requirements_of(route, scope.get("method", ""))
                 try:
                     if asked is not None:
                         await self._admit(callers, context, asked)

@@ -13,6 +13,8 @@ class StartupCheck(NamedTuple):
     """Called with the host once every part is bound. It raises `StartupError` for what is wrong."""
 
     run: Callable[[Any], object]
+    #: The documents need what it works out, so it also runs for a host that is only described, and unbound.
+    describes: bool = False
 
 
 class Flusher(NamedTuple):

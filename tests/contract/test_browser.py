@@ -4,6 +4,7 @@ import pytest
 
 from benzene import Result, message
 from benzene_hosting import HostBuilder
+from benzene_hosting.auth import ApiKeyAuth, allow_anonymous
 from benzene_hosting.http import http_endpoint
 from benzene_hosting.testing import TestHost
 from tests.contract.service import ParcelsStartup
@@ -109,3 +110,24 @@ async def test_a_route_can_be_called_from_a_browser(tmp_path):
         await page.screenshot(path=tmp_path / "browser.png", full_page=True)
     assert crashes == []
     assert [url for url in requested if not url.startswith((origin, "data:", "blob:"))] == []
+
+
+async def test_a_browser_can_sign_in_with_the_authorize_button():
+    def guard(app):
+        app.use(ApiKeyAuth(keys={"ada": "a key"}))
+        allow_anonymous(app, "benzene:spec")
+
+    builder = HostBuilder(ParcelsStartup).with_app(guard)
+    host = builder.with_config(DEVELOPMENT | {"benzene:http:port": 0}).build("web")
+    async with host, new_page() as page:
+        from playwright.async_api import expect
+
+        await page.goto(f"http://127.0.0.1:{host.mounts[0].port}/benzene/spec-ui")
+        await page.get_by_role("button", name="Authorize", exact=True).click()
+        await page.locator(".auth-container input").fill("a key")
+        await page.get_by_role("button", name="Apply credentials").click()
+        await page.locator(".btn-done").click()
+        await page.get_by_text("parcel:search").click()
+        await page.get_by_placeholder("depot").fill("Leeds")
+        await page.get_by_role("button", name="Execute").click()
+        await expect(page.locator(".live-responses-table")).to_contain_text("From Leeds", timeout=120_000)
