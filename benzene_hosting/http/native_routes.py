@@ -114,8 +114,11 @@ def _find_in(router: Router, outer: NativeRoute, scope: AsgiScope) -> NativeRout
 
 def _choose(router: Router, scope: AsgiScope) -> tuple[Any, AsgiScope]:
     """As the router does: the first full match, else one by path alone. FastAPI answers HEAD by a GET route."""
-    by_path = []
+    by_path, path = [], None if scope.get("root_path") else scope["path"]
     for route in router.routes:
+        # Most routes miss by their path, which is much cheaper to test here than through `matches`.
+        if path and type(route) is APIRoute and not route.path_regex.match(path):
+            continue
         match, matched = route.matches(scope)
         if match is Match.FULL:
             return route, matched

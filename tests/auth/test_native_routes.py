@@ -31,8 +31,9 @@ from benzene_hosting.auth import (
 )
 from benzene_hosting.http import Http, add_benzene, asgi_app, inject
 from benzene_hosting.limits import RateLimit
+from benzene_hosting.memory import MemoryConsumer
 from benzene_hosting.sending import InProcessSender
-from tests.auth.service import me
+from tests.auth.service import catalog, me
 from tests.http.support import client
 from tests.support import startup
 
@@ -415,4 +416,20 @@ async def test_a_marked_route_in_a_scanned_module_is_not_taken_for_a_handler():
     api = joined(lambda app: app.add_handlers(module))
     api.get("/a")(module.route)
     async with running(api) as http:
+        assert await codes(http, "/a") == OPEN
+
+
+async def test_a_root_path_changes_nothing():
+    api = with_route(with_route(joined()), "/b", anonymous)
+    async with api.router.lifespan_context(api), client(api, root_path="/shop") as http:
+        assert [await codes(http, path) for path in ("/shop/a", "/a", "/shop/b")] == [KNOWN, KNOWN, OPEN]
+
+
+async def test_an_authenticator_of_another_mount_leaves_them_open():
+    def configure(app):
+        app.add_handlers(catalog)
+        app.mount(Http(handles=["catalog"]))
+        app.mount(MemoryConsumer().use(keys()))
+
+    async with running(with_route(asgi_app(startup(configure)))) as http:
         assert await codes(http, "/a") == OPEN
