@@ -8,6 +8,7 @@ ALL = (
     "shapes",
     "container",
     "http_calls",
+    "files",
     "payloads",
     "sending",
     "telemetry",

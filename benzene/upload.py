@@ -33,9 +33,14 @@ class Upload:
             raise TypeError(f"An Upload is made of bytes or a binary file, not {type(data).__name__}.")
         self.filename = filename
         self.content_type = content_type
-        self.size = len(data) if isinstance(data, bytes) else data.seek(0, io.SEEK_END)
-        self._data = data
-        self._lock = threading.Lock()
+        self.size: int
+        self._data: bytes | IO[bytes]
+        self._lock: threading.Lock
+        if (held := stand_ins.get()) and isinstance(data, bytes) and (real := held.get(data)):
+            self.size, self._data, self._lock = real.size, real._data, real._lock
+        else:
+            self.size = len(data) if isinstance(data, bytes) else data.seek(0, io.SEEK_END)
+            self._data, self._lock = data, threading.Lock()
         self._file: BinaryIO | None = None
         self._file_scope: Any = None
 
@@ -119,9 +124,7 @@ def file_schema(
     }
     config = core_schema.CoreConfig(val_json_bytes="base64", validate_by_name=True)
     members = core_schema.typed_dict_schema(fields, cls=cls, config=config)
-    built = core_schema.no_info_after_validator_function(
-        lambda read: from_upload(_from_members(read)), members
-    )
+    built = core_schema.no_info_after_validator_function(lambda read: from_upload(Upload(**read)), members)
     given_or_built = core_schema.no_info_wrap_validator_function(
         lambda value, build: value if isinstance(value, cls) else build(value), built
     )
@@ -129,10 +132,6 @@ def file_schema(
     return core_schema.json_or_python_schema(
         built, given_or_built, serialization=write, metadata={WRITTEN_AS_READ: True}
     )
-
-
-def _from_members(members: dict[str, Any]) -> Upload:
-    return (stand_ins.get() or {}).get(members["data"]) or Upload(**members)
 
 
 class _Cursor(io.RawIOBase):

@@ -75,6 +75,14 @@ class ServiceScope(Scope):
         graph = self._factory.graph
         return self.resolve(graph.nodes.get(key) or graph.node(key))
 
+    def release_unused_thread(self) -> bool:
+        """Before a long wait: give back a thread that nothing has run on, and say whether there was one."""
+        if (thread := self.thread) is None or not thread.is_unused:
+            return False
+        self.thread = None
+        thread.release()
+        return True
+
     def node(self, key: Any) -> Node:
         return self._factory.graph.node(key)
 

@@ -96,6 +96,10 @@ class Thread:
             self._nested = outer
             _waited_for.reset(token)
 
+    @property
+    def is_unused(self) -> bool:
+        return self._ident is None and not self.busy
+
     def idle(self) -> asyncio.Future[Any]:
         return self.run(int)
 

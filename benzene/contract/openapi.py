@@ -20,6 +20,7 @@ from benzene.results import FAILURE_TITLES, OUTCOME_UNKNOWN, SUCCESS_STATUSES, R
 from benzene.serialization import Serializer
 from benzene.serialization.parameters import MAX_DOTS, is_single_value
 from benzene.serialization.shapes import Field, Items, Leaf, Record, Shape, children_of, options_of
+from benzene.serialization.uploads import takes_files, takes_one_file
 
 _METHODS = frozenset({"GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE"})
 _WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
@@ -123,6 +124,7 @@ def _request(
     """`names` maps each parameter of the documented path to what the route itself calls it."""
     parameters: dict[tuple[str, str], Json] = {}
     bodies = []
+    forms: list[Json] = []
     needs_body = True
     # The default `bind` takes a name as it is, so a dot leads to no nested field.
     most_dots = 0 if type(contract.serializer).bind is Serializer.bind else MAX_DOTS
@@ -155,13 +157,15 @@ def _request(
         needs_body &= has_body and (not record or any(field.required for field in rest))
         if has_body:
             bodies.append(schemas.record(record, bound) if record and bound else schemas.describe(shape))
+            forms += _forms(schemas, shape, rest, most_dots)
     if len(versions) > 1:
         parameters[contract.version_header, "header"] = _version_header(versions)
     request: Json = {}
     if parameters:
         request["parameters"] = [{"name": name, "in": at, **more} for (name, at), more in parameters.items()]
     if bodies:
-        content = {contract.serializer.content_type: _media(bodies)}
+        content = {"multipart/form-data": _media(forms)} if forms else {}
+        content[contract.serializer.content_type] = _media(bodies)
         request["requestBody"] = {"required": needs_body, "content": content}
     return request
 
@@ -170,6 +174,28 @@ def _in_headers(record: Record | None) -> list[tuple[Field, str]]:
     if not (record and record.cls and (headers := header_fields(record.cls))):
         return []
     return [(field, headers[field.name]) for field in record.fields if field.name in headers]
+
+
+def _forms(schemas: JsonSchemas, request: Shape, fields: list[Field], most_dots: int) -> Iterator[Json]:
+    """The multipart form of a request that takes files, if a form can carry all that the request needs."""
+    if takes_files(request):
+        yield {"type": "object", "properties": {"file": _files(request, {})}, "required": ["file"]}
+    elif files := [field for field in fields if takes_files(field.shape)]:
+        properties = {field.wire: _files(field.shape, _not_null(schemas.field(field))) for field in files}
+        required, carried = [field.wire for field in files if field.required], set(files)
+        for name, path in _query_fields(fields, (), most_dots):
+            properties[name] = _not_null(schemas.field(path[-1]))
+            required += [name] * all(field.required for field in path)
+            carried.add(path[0])
+        if all(field in carried for field in fields if field.required):
+            yield {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+
+def _files(shape: Shape, in_json: Json) -> Json:
+    # 3.1 asks for `contentMediaType`, but most tools still go by `format`.
+    file = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+    notes = {key: in_json[key] for key in ("description", "minItems", "maxItems") if key in in_json}
+    return (file if takes_one_file(shape) else {"type": "array", "items": file}) | notes
 
 
 def _version_header(versions: list[Operation]) -> Json:
@@ -198,6 +224,8 @@ def _query_fields(
         path = (*outer, field)
         if _is_text(field.shape):
             yield ".".join(each.wire for each in path), path
+        elif takes_files(field.shape):
+            continue
         elif (record := _record(field.shape)) and field not in outer and len(path) <= most_dots:
             yield from _query_fields(record.fields, path, most_dots)
 

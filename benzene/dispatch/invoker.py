@@ -13,7 +13,7 @@ from benzene.container.shield import uninterrupted
 from benzene.content import Content
 from benzene.context import Context, current_context
 from benzene.dispatch.exceptions import record_exception
-from benzene.dispatch.mapping import PayloadMapper
+from benzene.dispatch.mapping import PayloadMapper, is_stream
 from benzene.dispatch.pipeline import Pipeline
 from benzene.dispatch.runtime import Runtime
 from benzene.dispatch.send_tracker import SendTracker
@@ -159,7 +159,7 @@ class Invoker:
                     context.response_body = self.mapper.write(context, payload, declared)
                 return None
         target = target or self.select(context)
-        if isinstance(payload, AsyncIterable):
+        if is_stream(payload):
             item = (target and target.response_item) or Any
             return self._stream(context, payload, self.mapper.write_stream, item)
         # Middleware's own payload is written as the handler's type only if it is one.

@@ -3,12 +3,13 @@
 from collections import abc
 from collections.abc import AsyncIterable, AsyncIterator
 from types import NoneType
-from typing import Any, get_args, is_typeddict
+from typing import Any, TypeGuard, get_args, is_typeddict
 
 from benzene.container.hints import class_of, union_members
 from benzene.content import Content, gather_chunks
 from benzene.context import Context
 from benzene.serialization import Serializer
+from benzene.upload import Upload
 
 #: A stream that is answered in one message must fit in memory.
 MAX_GATHERED_ITEMS = 100_000
@@ -84,6 +85,11 @@ class NoReplyMapper(PayloadMapper):
         pass
 
     write_chunks = write_stream  # type: ignore[assignment]
+
+
+def is_stream(payload: Any) -> TypeGuard[AsyncIterable[Any]]:
+    """An `Upload` can be iterated too, but it is one value."""
+    return isinstance(payload, AsyncIterable) and not isinstance(payload, Upload)
 
 
 def fits(value: Any, declared: Any) -> bool:

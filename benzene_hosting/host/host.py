@@ -26,12 +26,12 @@ from benzene.outbound import OutboundRoutes
 from benzene.topics import RESERVED_PREFIX, topic_matcher
 from benzene_hosting.configuration import Configuration
 from benzene_hosting.host.activation import Parts
-from benzene_hosting.host.layers import pipeline_of
+from benzene_hosting.host.layers import layer_for, pipeline_of
 from benzene_hosting.host.life_cycle import LifeCycle, quietly
 from benzene_hosting.host.nesting import nest
 from benzene_hosting.host.routing import Transport, transport_of
 from benzene_hosting.host.settings import HostSettings, ServiceInfo
-from benzene_hosting.parts import Backoff, CallerCheck, Flusher, Mount, Part, Sender
+from benzene_hosting.parts import Backoff, CallerCheck, Flusher, Mount, Part, Sender, Stage
 from benzene_hosting.parts.waiting import GuardedBackoff, GuardedClock
 
 T = TypeVar("T")
@@ -119,13 +119,16 @@ class Host:
         mapper: PayloadMapper | None = None,
         only: Sequence[str] | None = None,
         barred_hint: str | None = None,
+        once_admitted: Any = None,
     ) -> Invoker:
         """What a binding runs messages with: the mounts' middleware and `handles`, then the application's.
 
         `only` narrows the reachable topics further, and `barred_hint` tells the log how to widen them.
+        `once_admitted` is middleware of the binding's own, which runs first in `Stage.BEFORE_HANDLER`.
         """
         self.entry_points[mounts] = None
-        layers = [layer for mount in mounts for layer in self._parts.layers[mount]]
+        layers = [layer_for(once_admitted, Stage.BEFORE_HANDLER, False)] if once_admitted else []
+        layers += (layer for mount in mounts for layer in self._parts.layers[mount])
         layers += (layer for layer in self._parts.shared if not layer.stage.is_outbound)
         inside = pipeline_of(layer for layer in layers if not layer.stage.is_outside_scope)
         outside = pipeline_of(layer for layer in layers if layer.stage.is_outside_scope)

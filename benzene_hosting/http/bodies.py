@@ -34,9 +34,9 @@ class BodyReader:
         """The whole body. It counts against the budget until it is released there."""
         length = headers.get(b"content-length", b"")
         if length.isdigit() and (len(length) > 18 or int(length) > self._limit):
-            raise self._too_large()
+            raise over_limit("The body", self._limit)
         has_body = length or b"transfer-encoding" in headers
-        message = await (self._receive(receive) if has_body else receive())
+        message = await (self.receive(receive) if has_body else receive())
         first: bytes = message.get("body", b"")
         if not message.get("more_body") and len(first) <= self._small and message["type"] == "http.request":
             return first
@@ -44,12 +44,12 @@ class BodyReader:
         while message["type"] == "http.request":
             body += message.get("body", b"")
             if len(body) > self._limit:
-                raise self._too_large()
+                raise over_limit("The body", self._limit)
             if not self.budget.hold(receive, len(body)):
-                raise Refusal(429, _NO_ROOM, (b"retry-after", b"1"))
+                raise no_room()
             if not message.get("more_body"):
                 return bytes(body)
-            message = await self._receive(receive)
+            message = await self.receive(receive)
         raise ClientLeft
 
     async def lines(self, receive: Receive, ended: Callable[[], None] | None) -> AsyncIterator[bytes]:
@@ -57,7 +57,7 @@ class BodyReader:
         pending, more = bytearray(), True
         while more:
             try:
-                message = await self._receive(receive)
+                message = await self.receive(receive)
             except Refusal as refusal:
                 raise PayloadError(refusal.result) from None
             if message["type"] != "http.request":
@@ -79,7 +79,7 @@ class BodyReader:
                 if line.strip():
                     yield line
 
-    async def _receive(self, receive: Receive) -> MutableMapping[str, Any]:
+    async def receive(self, receive: Receive) -> MutableMapping[str, Any]:
         """A client that has stalled or vanished would keep its share of the limits for ever."""
         try:
             with TimeLimit(self._longest_pause):
@@ -87,5 +87,10 @@ class BodyReader:
         except TimeoutError:
             raise Refusal(408, self._stalled, (b"connection", b"close")) from None
 
-    def _too_large(self) -> Refusal:
-        return Refusal(413, Result.bad_request(f"The body is over the limit of {self._limit} bytes."))
+
+def over_limit(what: str, limit: int, unit: str = "bytes") -> Refusal:
+    return Refusal(413, Result.bad_request(f"{what} is over the limit of {limit} {unit}."))
+
+
+def no_room() -> Refusal:
+    return Refusal(429, _NO_ROOM, (b"retry-after", b"1"))

@@ -9,9 +9,11 @@ from benzene.container.graph import closure
 from benzene.container.hints import name_of
 from benzene.dispatch.versions import Target
 from benzene.errors import Problems
-from benzene.serialization import Record, Shape, TypeShape, fold, is_single_value, options_of
+from benzene.serialization import Record, fold, is_single_value, options_of
+from benzene.serialization.uploads import form_has_files
 from benzene_hosting.host import Host
 from benzene_hosting.http.asgi import AsgiApp
+from benzene_hosting.http.form_data import shape_of
 from benzene_hosting.http.routes import HttpRoute, RouteTable, Template
 from benzene_hosting.http.settings import HttpSettings
 
@@ -28,6 +30,10 @@ class Endpoint:
     health: bool = False
     #: Some version of the topic takes a stream. Which one serves is not known until middleware has run.
     streams_in: bool = False
+    #: Some version has a request that a form could fill.
+    takes_forms: bool = False
+    #: Some version takes files, and none needs the body as it came.
+    takes_files: bool = False
 
 
 def build_table(host: Host, http: HttpSettings) -> RouteTable[Endpoint]:
@@ -45,6 +51,9 @@ def build_table(host: Host, http: HttpSettings) -> RouteTable[Endpoint]:
                     health=route.topic in _HEALTH,
                     streams_in=route.topic in takes,
                 )
+                if route.method not in ("GET", "HEAD"):
+                    versions = served.versions.get(route.topic, ())
+                    _note_forms(endpoint, [served[Topic(route.topic, each)] for each in versions])
                 table.add(route.method, template, endpoint)
                 _verify_parameters(host, http, route, template.names)
     with problems.gather():
@@ -56,6 +65,13 @@ def build_table(host: Host, http: HttpSettings) -> RouteTable[Endpoint]:
                 table.add(method, template := Template(path), Endpoint(template, app=app))
     problems.check()
     return table
+
+
+def _note_forms(endpoint: Endpoint, versions: list[Target]) -> None:
+    types = [target.request_type for target in versions if target.reads_whole]
+    endpoint.takes_forms = any(each is not bytes for each in types)
+    shapes = filter(None, map(shape_of, () if bytes in types or endpoint.streams_in else types))
+    endpoint.takes_files = any(map(form_has_files, shapes))
 
 
 def _verify_parameters(host: Host, http: HttpSettings, route: HttpRoute, names: Sequence[str]) -> None:
@@ -88,7 +104,7 @@ def _verify_parameters(host: Host, http: HttpSettings, route: HttpRoute, names: 
 def _refuse_bare_value(route: HttpRoute, names: Sequence[str], target: Target) -> None:
     """Only a route's one parameter fills a bare value. With several, the body would stand in for it."""
     named = [each.name for each in target.handler.component.parameters if fold(each.name) in map(fold, names)]
-    if named and (shape := _shape_of(target.request_type)) and is_single_value(shape):
+    if named and (shape := shape_of(target.request_type)) and is_single_value(shape):
         raise StartupError(
             f"{route} has several parameters, so none fills `{named[0]}` of {target.handler}. "
             "Take each of them as a parameter, or a request model with a field for each."
@@ -111,15 +127,8 @@ def _sees_context(host: Host, http: HttpSettings, target: Target) -> bool:
 
 def _closed_records(declared: Any) -> list[Record]:
     """The forms of a request type, if each takes only the fields that it names."""
-    if (shape := _shape_of(declared)) is None:
+    if (shape := shape_of(declared)) is None:
         return []
     options = options_of(shape)
     records = [each for each in options if isinstance(each, Record) and each.fields and each.extra != "allow"]
     return records if len(records) == len(options) else []
-
-
-def _shape_of(declared: Any) -> Shape | None:
-    try:
-        return TypeShape(declared).root
-    except StartupError:  # Another serializer carries it.
-        return None

@@ -28,6 +28,8 @@ from benzene_hosting.http.asgi import (
 )
 from benzene_hosting.http.conditions import names_tag
 from benzene_hosting.http.content import Download, content_headers
+from benzene_hosting.http.form_data import Form
+from benzene_hosting.http.forms import UnreadForm
 from benzene_hosting.http.statuses import StatusCodes
 from benzene_hosting.http.streams import RAW, StreamFormat, choose_format
 
@@ -167,9 +169,15 @@ class HttpMapper(PayloadMapper):
         self.statuses = statuses
 
     def read(self, context: Any, body: Any, declared: Any) -> Any:
-        if type(body) is not bytes and isinstance(body, AsyncGenerator) and not context.target.request_item:
-            # The body was read by line because another version of the topic takes a stream.
-            raise PayloadError(Result.bad_request("This version takes one message, and not NDJSON."))
+        if type(body) is not bytes:
+            if isinstance(body, Form):
+                query = context.query if context.native.get("query_string") else {}
+                return body.bind(self.serializer, declared, context.route_values, query)
+            if isinstance(body, UnreadForm):  # Middleware has sent the message to another topic.
+                raise PayloadError(Result.bad_request("This topic takes no form."))
+            if isinstance(body, AsyncGenerator) and not context.target.request_item:
+                # The body was read by line because another version of the topic takes a stream.
+                raise PayloadError(Result.bad_request("This version takes one message, and not NDJSON."))
         has_query, lone = context.native.get("query_string"), context.target.lone_parameter
         if lone and type(body) is bytes and (has_query or lone.default is not lone.empty):
             return self._read_lone(context, body, declared, lone)

@@ -31,6 +31,7 @@ from benzene_hosting.http.compression import compressing
 from benzene_hosting.http.disconnects import DisconnectWatcher
 from benzene_hosting.http.endpoints import Endpoint, build_table
 from benzene_hosting.http.exchange import HttpContext, HttpMapper, request_headers
+from benzene_hosting.http.forms import Forms, UnreadForm
 from benzene_hosting.http.origins import OriginPolicy
 from benzene_hosting.http.responses import Responder
 from benzene_hosting.http.settings import HttpSettings
@@ -57,6 +58,8 @@ class HttpService:
         )
         #: For the contexts of a FastAPI application's own routes.
         self.invoker = self._routes
+        self._forms = Forms(http, self._bodies)
+        self._form_routes = host.invoker(*self._mounts, mapper=self._routes.mapper, once_admitted=self._forms)
         self._envelopes = host.invoker(
             *self._mounts,
             mapper=EnvelopeMapper(host.serializer),
@@ -142,15 +145,20 @@ class HttpService:
     async def _read(
         self, endpoint: Endpoint, segments: Sequence[str], scope: AsgiScope, receive: Receive, send: Send
     ) -> Context:
-        """The context of a request. Its body is `None` if that is to be read line by line."""
+        """The context of a request. Its body is `None` if that is to be read as it arrives."""
         headers = dict(scope["headers"])
         if b"origin" in headers:
             self.origins.check(scope, headers)
         if endpoint.topic is None:
             return self._open_envelope(await self._bodies.read(headers, receive), scope)
-        by_line = endpoint.streams_in and b"ndjson" in headers.get(b"content-type", b"").lower()
-        body = None if by_line else await self._bodies.read(headers, receive)
-        context = HttpContext(endpoint.topic, body, scope, endpoint.template.path, send)
+        context = HttpContext(endpoint.topic, None, scope, endpoint.template.path, send)
+        if endpoint.takes_forms and b"form-" in headers.get(b"content-type", b"").lower():
+            context.invoker = self._form_routes
+            waits = endpoint.takes_files and self._forms.can_wait(headers)
+        else:
+            waits = endpoint.streams_in and b"ndjson" in headers.get(b"content-type", b"").lower()
+        if not waits:
+            context.body = await self._bodies.read(headers, receive)
         if self._version_header in headers:
             context.topic = Topic(context.topic.id, headers[self._version_header].decode("utf-8", "replace"))
         if endpoint.template.names:
@@ -167,7 +175,7 @@ class HttpService:
             raise Refusal(400, error.result) from None
         except ValueError:
             raise Refusal(400, Result.bad_request("The envelope is malformed: it is not JSON.")) from None
-        context.native = scope
+        context.native, context.invoker = scope, self._envelopes
         carrier = request_headers(scope, names.tracestate)
         trace = [] if names.traceparent in context.headers else [names.traceparent, names.tracestate]
         for name in (*self._carried, *trace):
@@ -185,11 +193,15 @@ class HttpService:
             watcher = DisconnectWatcher(context, receive, task, _abandon)
         if context.body is None:
             # `receive` has one reader at a time, so watching begins where the body ends.
-            context.body = self._bodies.lines(receive, watcher.start if watcher else None)
+            ended = watcher.start if watcher else None
+            if context.invoker is self._form_routes:
+                context.body = UnreadForm(self._forms, context, receive, ended)
+            else:
+                context.body = self._bodies.lines(receive, ended)
         elif watcher:
             watcher.start()
         try:
-            await (self._envelopes if endpoint.topic is None else self._routes).invoke(context)
+            await (context.invoker or self._routes).invoke(context)
         except asyncio.CancelledError:
             if watcher and watcher.stop() and not task.uncancel():
                 return

@@ -11,6 +11,7 @@ from benzene import Context, StartupError, topics
 from benzene_hosting.configuration import Count, Port, Seconds
 from benzene_hosting.host import Host
 from benzene_hosting.http.asgi import AsgiApp, address_of
+from benzene_hosting.http.form_data import Form
 from benzene_hosting.parts import HostKind, Mount
 
 _Timeout = Annotated[Seconds, Field(ge=0.01, le=86_400)]
@@ -60,6 +61,13 @@ class HttpSettings(Mount):
     max_body_size: Count = 10 * 1024 * 1024
     #: For all bodies together. One body of `max_body_size` always fits.
     max_body_memory: Count = 256 * 1024 * 1024
+    #: In place of `max_body_size`, for a multipart form whose request takes an `Upload`.
+    max_upload_size: Count = 100 * 1024 * 1024
+    #: For the temporary files of all uploads together. One of `max_upload_size` always fits.
+    max_upload_space: Count = 2 * 1024 * 1024 * 1024
+    max_form_files: Count = 100
+    max_form_fields: Count = 1000
+    max_form_field_size: Count = 1024 * 1024
     max_in_flight: Count = 10_000
     #: How long a client may take over its headers, and may pause in sending a body or in reading one.
     stall_timeout: _Timeout = 30
@@ -124,6 +132,9 @@ class HttpSettings(Mount):
 
     def origin_of(self, context: Context) -> dict[str, Any]:
         return address_of(context.native)
+
+    def comparable_body(self, context: Context) -> Any:
+        return context.body.digest if isinstance(context.body, Form) else context.body
 
     def reserved_paths(self) -> list[tuple[str, str]]:
         paths = (self.health_path, self.liveness_path, self.readiness_path, self.spec_path)

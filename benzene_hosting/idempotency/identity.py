@@ -1,11 +1,12 @@
 """Which messages are the same message, and whether they ask for the same thing."""
 
-from collections.abc import AsyncIterable, Callable
+from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 from typing import Any, Final, NamedTuple
 
 from benzene import Context, Serializer
+from benzene.dispatch.mapping import is_stream
 from benzene.serialization import revealing_secrets
 from benzene_hosting.host import Host
 from benzene_hosting.idempotency.record import Record
@@ -56,7 +57,7 @@ class Identifier:
         body = mounts[-1].comparable_body(context) if mounts else context.body
         fingerprint = _fingerprint(context, body, self._serializer, key, [])
         request = Record(1, fingerprint, appended_at=0 if given else context.appended_at)
-        former = partial(self._former_fingerprint, context, principal, former_key)
+        former = partial(self._former_fingerprint, context, body, principal, former_key)
         return Identity(key, *self._names(context, principal, key, former_key), request, former)
 
     def _names(self, context: Context, principal: Any, key: str, former_key: str) -> tuple[str, str]:
@@ -68,11 +69,12 @@ class Identifier:
             return name, name
         return name, digest(self._service, *context.topic, former_who, own, former_key)
 
-    def _former_fingerprint(self, context: Context, principal: Any, key: str) -> str:
+    def _former_fingerprint(self, context: Context, body: Any, principal: Any, key: str) -> str:
         """0.1.0 took credentials for a part of the request, unless it knew who called."""
         known = self._caller or (principal and not (context.caller_waits and principal.is_service))
         credentials = [] if known else [context.headers.get(name) for name in _CREDENTIALS]
-        return _fingerprint(context, context.body, self._serializer, key, credentials)
+        whole = context.body if isinstance(context.body, bytes) else body  # It compared every byte.
+        return _fingerprint(context, whole, self._serializer, key, credentials)
 
 
 def digest(*parts: Any) -> str:
@@ -118,7 +120,7 @@ def _fingerprint(
 def _as_bytes(body: Any, serializer: Serializer) -> bytes | bytearray | memoryview:
     if isinstance(body, bytes | bytearray | memoryview):
         return body
-    if body is None or isinstance(body, AsyncIterable):  # Reading a stream would take it from the handler.
+    if body is None or is_stream(body):  # Reading a stream would take it from the handler.
         return b""
     if isinstance(body, str):
         return body.encode("utf-8", "surrogatepass")

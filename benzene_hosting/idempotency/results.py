@@ -1,6 +1,6 @@
 """Turns a handler's result into a record, and a record into a duplicate's result."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from types import NoneType
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from benzene import Content, Context, Error, PayloadError, Result, Serializer
 from benzene.dispatch.local import LocalMapper
+from benzene.dispatch.mapping import is_stream
 from benzene.dispatch.versions import Target
 from benzene.serialization import revealing_secrets
 from benzene_hosting.idempotency.record import Record, write_record
@@ -47,7 +48,7 @@ def record_result(
         return replace(record, payload="content", content_type=kind, filename=name), content.data
     # A payload that cannot be written is for the transport to report: one with no reply does not mind.
     with suppress(Exception):
-        if not target.request_item and not isinstance(result.payload, AsyncIterable):
+        if not target.request_item and not is_stream(result.payload):
             if result.payload is not None and target.response_type is not NoneType:
                 write = partial(serializer.serialize, result.payload, target.response_type)
                 record.payload, payload = "follows", write()

@@ -1,7 +1,6 @@
 """One tool call, from its arguments through the pipeline to its result. It needs no SDK."""
 
 import asyncio
-from collections.abc import AsyncIterable
 from types import NoneType
 from typing import Any
 
@@ -9,7 +8,7 @@ from benzene import Content, Context, Headers, PayloadError, Result, Status, Top
 from benzene.dispatch.exceptions import unexpected_failure
 from benzene.dispatch.invoker import NO_RESULT, Invoker
 from benzene.dispatch.local import LocalMapper
-from benzene.dispatch.mapping import PayloadMapper
+from benzene.dispatch.mapping import PayloadMapper, is_stream
 from benzene.dispatch.problems import problem_of
 from benzene.logs import log
 from benzene.serialization import json_or_default
@@ -105,7 +104,7 @@ class ToolCall:
             context.error, context.result = error, error.result
             return
         context.result = await tool.record.run(request, self)
-        if isinstance(payload := context.result.payload, AsyncIterable):
+        if is_stream(payload := context.result.payload):
             await context.invoker.mapper.write_stream(context, aiter(payload), Any)
         elif isinstance(payload, Content):
             await context.invoker.write_content(context, payload)

@@ -1,0 +1,127 @@
+"""A form that has been read, and how it fills a request."""
+
+import os
+from collections.abc import Mapping, Sequence
+from hashlib import file_digest, sha256
+from typing import Any
+
+from benzene import Error, PayloadError, Result, Serializer, StartupError, Upload
+from benzene.lazy import lazy
+from benzene.serialization import ANY, PerType, Record, Shape, TypeShape, fold, options_of
+from benzene.serialization.uploads import is_upload, takes_files, takes_one_file
+from benzene.upload import stand_ins
+
+_NO_FILE = "Input should be a file, in a multipart/form-data body"
+
+
+class Form:
+    def __init__(self, fields: dict[str, list[str]], files: Sequence[tuple[str, Upload]] = ()) -> None:
+        self.fields = fields
+        self.files = files
+
+    @lazy
+    def digest(self) -> bytes:
+        """The same for two sends of one form, whatever their boundaries. It blocks while it reads the files."""
+        files = [
+            (name, file.filename, file.content_type, file_digest(file.file, sha256).digest())  # type: ignore[call-overload]
+            for name, file in sorted(self.files, key=lambda named: named[0])
+        ]
+        return sha256(ascii((sorted(self.fields.items()), files)).encode()).digest()
+
+    def bind(
+        self,
+        serializer: Serializer,
+        declared: Any,
+        route: Mapping[str, str],
+        query: Mapping[str, Sequence[str]],
+    ) -> Any:
+        """The route beats the form, and the form beats the query. Raises `PayloadError`."""
+        places = _places_of(declared)
+        texts: Mapping[str, Sequence[str]] = places.texts(self.fields)
+        if query:
+            taken = set(map(fold, texts))
+            texts = {name: values for name, values in query.items() if fold(name) not in taken} | dict(texts)
+        if not self.files:
+            return serializer.bind(b"", declared, route, texts)
+        # The serializer sees each file's usual form, with a few bytes that stand in for its content.
+        held: dict[bytes, Upload] = {}
+        named = []
+        for name, file in self.files:
+            held[data := os.urandom(15)] = file
+            named.append((name, {"filename": file.filename, "contentType": file.content_type, "data": data}))
+        body = serializer.serialize(places.files(named), Any)
+        token = stand_ins.set(held)
+        try:
+            return serializer.bind(body, declared, route, texts)
+        finally:
+            stand_ins.reset(token)
+
+
+class _Places:
+    """Where a request type takes a form's files. The serializer finds the places of its text."""
+
+    def __init__(self, declared: Any) -> None:
+        self._root = root = shape_of(declared) or ANY
+        self._is_whole = takes_files(root)
+        options = options_of(root)
+        self._records = [each for each in options if isinstance(each, Record) and not is_upload(each)]
+        self._ignores_unknown = all(each in self._records and each.extra == "ignore" for each in options)
+        fields = [field for record in self._records for field in record.fields]
+        self._file_fields = {
+            field: takes_one_file(field.shape) for field in fields if takes_files(field.shape)
+        }
+
+    def texts(self, fields: dict[str, list[str]]) -> dict[str, list[str]]:
+        """Without the file inputs that were left empty, which some clients send as text."""
+        if not self._file_fields:
+            return {} if self._is_whole else fields
+        kept = {}
+        for name, values in fields.items():
+            field = self._find(name)
+            if field not in self._file_fields or _may_be_text(field.shape):
+                kept[name] = values
+            elif any(values):
+                raise _refusal(_NO_FILE, field.wire)
+        return kept
+
+    def files(self, named: list[tuple[str, Any]]) -> Any:
+        """The body that gives the request these files."""
+        if self._is_whole:
+            return _one_or_all([file for _, file in named], takes_one_file(self._root))
+        found: dict[Any, list[Any]] = {}
+        for name, file in named:
+            if (field := self._find(name)) in self._file_fields:
+                found.setdefault(field, []).append(file)
+            elif (field := field or self._find(name.partition(".")[0])) or not self._ignores_unknown:
+                raise _refusal("Input should not be a file", field.wire if field else name[:200])
+        return {field.wire: _one_or_all(files, self._file_fields[field]) for field, files in found.items()}
+
+    def _find(self, name: str) -> Any:
+        for record in self._records:
+            if found := record.find(name):
+                return found[0]
+        return None
+
+
+_places_of = PerType(_Places).of
+
+
+def shape_of(declared: Any) -> Shape | None:
+    try:
+        return TypeShape(declared).root
+    except StartupError:  # Another serializer carries it.
+        return None
+
+
+def _may_be_text(shape: Shape) -> bool:
+    return not all(map(takes_files, options_of(shape)))
+
+
+def _one_or_all(files: list[Any], takes_one: bool) -> Any:
+    """Several files for one field stay a list, which the validator then refuses."""
+    return files[0] if takes_one and len(files) == 1 else files
+
+
+def _refusal(message: str, name: str) -> PayloadError:
+    pointer = "/" + name.replace("~", "~0").replace("/", "~1")
+    return PayloadError(Result.validation_error(Error(message, pointer, "file_type")))
