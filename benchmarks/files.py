@@ -1,15 +1,18 @@
-"""Forms and uploads, as ASGI calls beside FastAPI. Bodies arrive in pieces of 64 KiB, as from uvicorn."""
+"""Forms, uploads and downloads, as ASGI calls beside FastAPI. Bodies arrive 64 KiB at a time, as from uvicorn."""
 
 import asyncio
+import tempfile
 import tracemalloc
+from contextlib import chdir
 from typing import Annotated
 
 from fastapi import FastAPI, Form, UploadFile
+from fastapi.responses import FileResponse, Response, StreamingResponse
 from pydantic import BaseModel
 
 from benchmarks.everyday.calls import all_running
 from benchmarks.harness import best_times, report
-from benzene import Result, Upload, message
+from benzene import Content, Result, Upload, message
 from benzene_hosting import Startup
 from benzene_hosting.http import Http, asgi_app, http_endpoint
 
@@ -19,6 +22,7 @@ URLENCODED = b"application/x-www-form-urlencoded"
 MULTIPART = b"multipart/form-data; boundary=----WebKitFormBoundary7MA4YWxkTrZu0gW"
 BOUNDARY = b"--" + MULTIPART.partition(b"=")[2]
 PERSON = b"name=Ann+Lee&email=ann%40example.com&age=41&tags=a&tags=b&agrees=on"
+ROW = "1042,Ann Lee,ann@example.com,2026-03-01,19.50\n"
 
 
 class Person(BaseModel):
@@ -49,9 +53,32 @@ async def add_photo(request: AddPhoto) -> Result[int]:
     return Result.ok(size)
 
 
+async def rows():
+    for _ in range(1000):
+        yield ROW
+
+
+@message("bytes:get")
+@http_endpoint("GET", "/bytes")
+async def get_bytes() -> Result[Content]:
+    return Result.ok(Content(PIECE, "image/png", filename="cat.png"))
+
+
+@message("rows:get")
+@http_endpoint("GET", "/rows")
+async def get_rows() -> Result[Content]:
+    return Result.ok(Content(rows(), "text/csv", filename="orders.csv"))
+
+
+@message("file:get")
+@http_endpoint("GET", "/files/{size}")
+async def get_file(size: int) -> Result[Content]:
+    return Result.ok(Content.file(f"{size}.pdf", filename="manual.pdf"))
+
+
 class FilesStartup(Startup):
     def configure(self, app, config):
-        app.add_handlers(save_person, add_photo)
+        app.add_handlers(save_person, add_photo, get_bytes, get_rows, get_file)
         app.mount(Http(max_upload_size=2 * GIB))
 
 
@@ -68,6 +95,20 @@ def fastapi_app():
         while chunk := await photo.read(256 * KIB):
             size += len(chunk)
         return size
+
+    @app.get("/bytes")
+    async def get_bytes() -> Response:
+        headers = {"content-disposition": 'attachment; filename="cat.png"'}
+        return Response(PIECE, media_type="image/png", headers=headers)
+
+    @app.get("/rows")
+    async def get_rows() -> Response:
+        headers = {"content-disposition": 'attachment; filename="orders.csv"'}
+        return StreamingResponse(rows(), media_type="text/csv", headers=headers)
+
+    @app.get("/files/{size}")
+    async def get_file(size: int) -> Response:
+        return FileResponse(f"{size}.pdf", filename="manual.pdf")
 
     return app
 
@@ -117,6 +158,43 @@ async def forms_and_uploads(apps):
     report("Extra memory for an upload of 1 GiB (target: under 50 MiB)", peaks, unit="MiB")
 
 
+def getter(app, path, size):
+    scope = {"type": "http", "method": "GET", "path": path, "query_string": b"", "headers": []}
+
+    async def call():
+        waiting, got = [{"type": "http.request", "body": b""}], 0
+
+        async def receive():
+            return waiting.pop() if waiting else await asyncio.Future()
+
+        async def send(message):
+            nonlocal got
+            got += len(message.get("body", b""))
+
+        await app(dict(scope), receive, send)
+        assert got == size, got
+
+    return call
+
+
+async def downloads(apps):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for size in (10 * KIB, 500 * KIB, 50 * MIB, GIB):
+            with open(f"{size}.pdf", "wb") as file:
+                file.truncate(size)
+        for title, calls, *request in (
+            ("A download of 64 KiB from memory", 1000, "/bytes", len(PIECE)),
+            ("A stream of 1,000 rows of CSV", 50, "/rows", 1000 * len(ROW)),
+            ("A file of 10 KiB", 300, f"/files/{10 * KIB}", 10 * KIB),
+            ("A file of 500 KiB", 100, f"/files/{500 * KIB}", 500 * KIB),
+            ("A file of 50 MiB", 1, f"/files/{50 * MIB}", 50 * MIB),
+        ):
+            cases = {name: getter(app, *request) for name, app in apps.items()}
+            report(title, await best_times(cases, calls, rounds=5), targets={"fastapi": 1.5})
+        peaks = {name: await peak_memory(getter(app, f"/files/{GIB}", GIB)) for name, app in apps.items()}
+        report("Extra memory for a download of 1 GiB (target: under 50 MiB)", peaks, unit="MiB")
+
+
 async def peak_memory(call):
     tracemalloc.start()
     try:
@@ -129,6 +207,7 @@ async def peak_memory(call):
 async def main():
     async with all_running({"benzene": asgi_app(FilesStartup), "fastapi": fastapi_app()}) as apps:
         await forms_and_uploads(apps)
+        await downloads(apps)
 
 
 if __name__ == "__main__":
