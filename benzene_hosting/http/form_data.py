@@ -2,12 +2,23 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from hashlib import file_digest, sha256
-from typing import Any
+from typing import Any, get_args
 
 from benzene import Error, PayloadError, Result, Serializer, StartupError, Upload
 from benzene.lazy import lazy
-from benzene.serialization import ANY, PerType, Record, Shape, TypeShape, fold, options_of
+from benzene.serialization import (
+    ANY,
+    NamingPolicy,
+    PerType,
+    Record,
+    Shape,
+    TypeShape,
+    fold,
+    naming_of,
+    options_of,
+)
 from benzene.serialization.uploads import is_upload, takes_files, takes_one_file
 from benzene.upload import stand_ins
 
@@ -36,7 +47,7 @@ class Form:
         query: Mapping[str, Sequence[str]],
     ) -> Any:
         """The route beats the form, and the form beats the query. Raises `PayloadError`."""
-        places = _places_of(declared)
+        places = _PLACES[naming_of(serializer)].of(declared)
         texts: Mapping[str, Sequence[str]] = places.texts(self.fields)
         if query:
             taken = set(map(fold, texts))
@@ -60,8 +71,8 @@ class Form:
 class _Places:
     """Where a request type takes a form's files. The serializer finds the places of its text."""
 
-    def __init__(self, declared: Any) -> None:
-        self._root = root = shape_of(declared) or ANY
+    def __init__(self, declared: Any, naming: NamingPolicy) -> None:
+        self._root = root = shape_of(declared, naming) or ANY
         self._is_whole = takes_files(root)
         options = options_of(root)
         self._records = [each for each in options if isinstance(each, Record) and not is_upload(each)]
@@ -103,12 +114,12 @@ class _Places:
         return None
 
 
-_places_of = PerType(_Places).of
+_PLACES = {naming: PerType(partial(_Places, naming=naming)) for naming in get_args(NamingPolicy)}
 
 
-def shape_of(declared: Any) -> Shape | None:
+def shape_of(declared: Any, naming: NamingPolicy = "camel") -> Shape | None:
     try:
-        return TypeShape(declared).root
+        return TypeShape(declared, naming=naming).root
     except StartupError:  # Another serializer carries it.
         return None
 

@@ -9,7 +9,16 @@ import pytest
 from pydantic import BaseModel, Field, computed_field, model_serializer, model_validator
 from typing_extensions import TypedDict
 
-from benzene import JsonSerializer, MessageSender, PayloadError, Result, Serializer, StartupError, message
+from benzene import (
+    JsonSerializer,
+    MessageSender,
+    PayloadError,
+    Result,
+    Serializer,
+    StartupError,
+    Upload,
+    message,
+)
 from benzene_hosting.http import Http, HttpSender, http_endpoint
 from benzene_hosting.mcp import McpTool
 from benzene_hosting.mcp.catalog import read_catalog
@@ -165,6 +174,26 @@ async def test_the_documents_have_the_same_names(document):
             text = (await host.http.get(f"/benzene/spec?type={document}")).text
     assert [name for name in ("sort_by", "page_size", "unit_price") if name not in text] == []
     assert [name for name in ("shopId", "sortBy", "pageSize", "unitPrice") if name in text] == []
+
+
+class Profile(BaseModel):
+    nick_name: str
+    main_photo: Upload
+
+
+@pytest.mark.parametrize(("config", "pointer"), [({}, "/mainPhoto"), (AS_IS, "/main_photo")])
+async def test_a_form_is_refused_in_the_same_names(config, pointer):
+    @message("profile")
+    @http_endpoint("POST", "/profile")
+    async def profile(request: Profile) -> Result[str]:
+        return Result.ok(request.main_photo.filename)
+
+    async with TestHost(startup(lambda app: app.add_handlers(profile).mount(Http())), config=config) as host:
+        taken = await host.http.post(
+            "/profile", data={"nickName": "a"}, files={"main_photo": ("a.png", b"1")}
+        )
+        refused = await host.http.post("/profile", data={"nick_name": "a", "mainPhoto": "text"})
+    assert (taken.json(), refused.json()["errors"][0]["field"]) == ("a.png", pointer)
 
 
 def test_a_wrong_or_ignored_setting_fails():
