@@ -67,22 +67,9 @@ class Content:
         async with aclosing(self.chunks()) as chunks:
             return await gather_chunks(chunks, limit)
 
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
+    def chunks(self) -> AsyncGenerator[bytes, None]:
         """The bytes, piece by piece. A stream can be read once."""
-        if self.data is not None:
-            yield self.data
-        elif self.stream is not None:
-            async with aclosing(self._encoded(self.stream)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
-        else:
-            file = self.opened or await self._open_file()
-            try:
-                async for chunk in file.chunks(0, file.size):
-                    yield chunk
-            finally:
-                if file is not self.opened:
-                    await file.aclose()
+        return self._stored() if self.stream is None else self._encoded(self.stream)
 
     async def open(self) -> Self:
         """For a file, a copy that holds it open, and so can be read whatever becomes of the path."""
@@ -129,14 +116,29 @@ class Content:
         assert self.path is not None
         return await asyncio.to_thread(OpenFile, self.path)
 
+    async def _stored(self) -> AsyncGenerator[bytes, None]:
+        if self.data is not None:
+            yield self.data
+            return
+        file = self.opened or await self._open_file()
+        try:
+            async for chunk in file.chunks(0, file.size):
+                yield chunk
+        finally:
+            if file is not self.opened:
+                await file.aclose()
+
     async def _encoded(self, stream: AsyncIterable[bytes | str]) -> AsyncGenerator[bytes, None]:
         if self._is_spent:  # It would give nothing, or its rest, and that would pass for the whole.
             raise RuntimeError("The stream of this Content has been read already.")
         self._is_spent, encoder, pieces = True, None, aiter(stream)
+        encoding = self._encoding
         try:
             async for piece in pieces:
-                if isinstance(piece, str):
-                    encoder = encoder or codecs.getincrementalencoder(self._encoding)()
+                if isinstance(piece, str) and encoding == "utf-8":
+                    yield piece.encode()
+                elif isinstance(piece, str):  # Some encodings begin with a mark, or keep a state.
+                    encoder = encoder or codecs.getincrementalencoder(encoding)()
                     yield encoder.encode(piece)
                 elif isinstance(piece, bytes | bytearray | memoryview):
                     yield bytes(piece)

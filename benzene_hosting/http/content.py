@@ -1,10 +1,10 @@
-"""`Content` as a raw body: its headers, and sending bytes or a file once the scope has closed."""
+"""`Content` as a raw body: its headers, and how it is sent."""
 
 import asyncio
 import re
 import time
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import quote
 
 from benzene import Content, Headers, Result
@@ -30,6 +30,7 @@ _NOT_IN_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202
 #: Browsers disagree over what the others mean between quotes.
 _NOT_PLAIN = re.compile(r'[^ -~]|["%;]|(?<==)\?')
 _MAX_NAME = 200
+_MAX_BATCH = 64 * 1024
 
 
 def content_headers(content: Content, own: Headers) -> Headers:
@@ -83,6 +84,45 @@ def read_content(body: bytes, content_type: str, disposition: str | None) -> Con
     # `filename*` is listed after `filename`, and is the one to prefer.
     filename = dict(parsed.get_params([], "content-disposition")).get("filename", "")
     return Content(body, content_type, collapse_rfc2231_value(filename))
+
+
+async def send_stream(
+    scope: AsgiScope, send: Send, chunks: AsyncIterator[bytes], begin: Callable[[], Awaitable[None] | None]
+) -> None:
+    """Send a stream's body. `begin` sends the head, or gives `None` if no body is wanted.
+
+    A write for each row would cost several times what the rows do. So a task sends what has gathered, and
+    gets its turn as soon as the stream waits.
+    """
+    batch, size, room = bytearray(), 0, room_for_content(scope)
+    head: Awaitable[None] | None = None
+    flushing: asyncio.Task[None] | None = None
+
+    async def flush() -> None:
+        while data := bytes(batch):
+            batch.clear()
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+    try:
+        async for chunk in chunks:
+            if room is not None:
+                check_size(size := size + len(chunk), room)
+            if head is None:
+                if (head := begin()) is None:
+                    return
+                await head
+            batch += chunk
+            if flushing is None or flushing.done():
+                if flushing is not None:
+                    flushing.result()
+                flushing = asyncio.create_task(flush())
+            if len(batch) >= _MAX_BATCH:
+                await flushing
+        if flushing is not None:
+            await flushing
+    finally:
+        if flushing is not None:
+            flushing.cancel()
 
 
 class Download:

@@ -1,7 +1,7 @@
 """The context of an HTTP request, and how its payloads are mapped."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -24,10 +24,9 @@ from benzene_hosting.http.asgi import (
     Send,
     encode_headers,
     joined_header,
-    room_for_content,
 )
 from benzene_hosting.http.conditions import names_tag
-from benzene_hosting.http.content import Download, content_headers
+from benzene_hosting.http.content import Download, content_headers, send_stream
 from benzene_hosting.http.form_data import Form
 from benzene_hosting.http.forms import UnreadForm
 from benzene_hosting.http.statuses import StatusCodes
@@ -208,13 +207,14 @@ class HttpMapper(PayloadMapper):
         format = choose_format(joined_header(context.native, "accept"), self.serializer.content_type)
         headers = {"content-type": format.media_type, "cache-control": "no-cache"}
         head = _Head(context, self._code_of(context), format, lambda own: headers | own)
-        room = MAX_GATHERED_CONTENT if BUFFERED in context.native else None
-        await self._deliver(head, items, lambda each: self.write(context, each, item), room)
+        await self._deliver(head, items, lambda: self._send_items(context, head, items, item))
 
     async def write_chunks(self, context: Context, chunks: AsyncIterator[bytes], content: Content) -> None:
         assert isinstance(context, HttpContext)
         head = _Head(context, self._code_of(context), RAW, lambda own: content_headers(content, own))
-        await self._deliver(head, chunks, bytes, room_for_content(context.native))
+        await self._deliver(
+            head, chunks, lambda: send_stream(context.native, context.asgi_send, chunks, head.begin)
+        )
 
     async def write_content(self, context: Context, content: Content) -> None:
         """Open a file and decide what of it to send. Nothing is sent until the scope has closed."""
@@ -234,7 +234,7 @@ class HttpMapper(PayloadMapper):
         return self.statuses.code_of(context.result or NO_RESULT)
 
     async def _deliver(
-        self, head: "_Head", items: AsyncIterator[Any], write: Callable[[Any], bytes], room: int | None
+        self, head: "_Head", items: AsyncIterator[Any], send_body: Callable[[], Awaitable[None]]
     ) -> None:
         if head.code in NO_CONTENT:  # The head would be the whole response, so it must wait for the commit.
             async for _ in items:
@@ -243,7 +243,7 @@ class HttpMapper(PayloadMapper):
         timer = asyncio.get_running_loop().call_later(_HEAD_DELAY, head.begin)
         try:
             if head.context.native["method"] != "HEAD":
-                await self._send_items(head, items, write, room)
+                await send_body()
             head.begin()
         finally:
             timer.cancel()
@@ -251,18 +251,18 @@ class HttpMapper(PayloadMapper):
                 await head.sending
 
     async def _send_items(
-        self, head: "_Head", items: AsyncIterator[Any], write: Callable[[Any], bytes], room: int | None
+        self, context: HttpContext, head: "_Head", items: AsyncIterator[Any], item: Any
     ) -> None:
-        size, first = 0, True
+        size, first, is_buffered = 0, True, BUFFERED in context.native
         async for each in items:
-            data = write(each)
-            if room is not None:
-                check_size(size := size + len(data), room)
+            data = self.write(context, each, item)
+            if is_buffered:
+                check_size(size := size + len(data), MAX_GATHERED_CONTENT)
             if (sending := head.begin()) is None:
                 return
             await sending
             chunk, first = head.format.frame(data, first), False
-            await head.context.asgi_send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await context.asgi_send({"type": "http.response.body", "body": chunk, "more_body": True})
 
 
 @dataclass

@@ -289,7 +289,7 @@ async def test_a_stream_that_fails_never_looks_whole(failing, compression):
 
 async def test_a_frameworks_middleware_cannot_end_a_failed_stream_cleanly():
     app, sent = FastAPI(), []
-    add_benzene(app, startup(serving(lambda: Content(pieces("a", fail), "text/csv"))))
+    add_benzene(app, startup(serving(lambda: Content(pieces("a" * MIB, fail), "text/csv"))))
 
     @app.middleware("http")
     async def passes(request, call_next):
@@ -299,8 +299,42 @@ async def test_a_frameworks_middleware_cannot_end_a_failed_stream_cleanly():
         await app(scope, receive, lambda message: sent.append(message) or send(message))
 
     async with app.router.lifespan_context(app), client(watched) as http:
-        assert (await http.get("/it")).text == "a"
+        assert (await http.get("/it")).status_code == 200
     assert sent[-1]["more_body"]
+
+
+@pytest.mark.parametrize("compression", [False, True])
+async def test_each_piece_is_sent_once_the_stream_waits(compression):
+    received = asyncio.Queue()
+
+    async def rows():
+        for number in range(3):
+            yield f"{number},"
+            yield "a\n"
+            assert await received.get() == f"{number},a"
+
+    async with (
+        hosted("server", serving(lambda: Content(rows(), "text/csv"), compression=compression)) as http,
+        http.stream("GET", "/it") as reply,
+    ):
+        async for line in reply.aiter_lines():
+            received.put_nowait(line)
+    assert received.empty()
+
+
+@pytest.mark.parametrize("kind", ["server", "lambda"])
+async def test_pieces_of_any_size_and_pace_keep_their_order(kind):
+    choose = random.Random(2)
+    sent = [choose.randbytes(choose.choice([0, 1, 50, 50, 50, 9000, 70_000])) for _ in range(300)]
+
+    async def stream():
+        for piece in sent:
+            yield piece
+            for _ in range(choose.choice([0, 0, 1, 3])):
+                await asyncio.sleep(0)
+
+    async with hosted(kind, serving(lambda: Content(stream(), "text/plain"), compression=True)) as http:
+        assert (await http.get("/it")).content == b"".join(sent)
 
 
 async def test_a_stream_that_fails_at_once_gets_its_status():
