@@ -99,7 +99,8 @@ class UnreadForm:
         self._receive = receive
         self._ended = ended
         headers = dict(context.native["headers"])
-        may_spool = (_length(headers) or math.inf) > IN_MEMORY
+        # Some servers let a chunked body run past its `content-length`.
+        may_spool = b"transfer-encoding" in headers or (_length(headers) or math.inf) > IN_MEMORY
         self._reader = MultipartReader(headers[b"content-type"], forms.http, may_spool=may_spool)
         if may_spool:
             context.on_completed(self._close)  # This comes after the last attempt's scope has closed.

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import tracemalloc
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 from unittest.mock import ANY
 
 import openapi_spec_validator
@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from benzene import Result, Upload, message
+from benzene import FromHeader, Result, Upload, message
 from benzene_hosting.auth import Authenticator
 from benzene_hosting.http import Http, http_endpoint
 from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
@@ -251,6 +251,23 @@ async def test_an_empty_file_input_is_no_file(filename):
     async with service() as http:
         reply = await http.post("/albums/3", content=body, headers=MULTIPART)
         assert reply.json()["files"] == [telling("a", b"a")]
+
+
+async def test_a_form_fills_parameters_by_name_but_never_a_header():
+    @message("sign")
+    @http_endpoint("POST", "/sign/{page}")
+    async def sign(page: int, scan: Upload, by: Annotated[str, FromHeader("x-by")] = "") -> Result[list]:
+        return Result.ok([page, scan.size, by])
+
+    async with service(sign) as http:
+        assert (await http.post("/sign/2", data={"by": "form"}, files={"scan": b"abc"})).json() == [2, 3, ""]
+
+
+async def test_a_chunked_body_goes_to_disk_whatever_length_it_claims(spooled):
+    async with service() as http:
+        headers = MULTIPART | {"content-length": "5", "transfer-encoding": "chunked"}
+        assert (await http.post("/albums/3", content=unfinished(END), headers=headers)).is_success
+    assert spooled
 
 
 @dataclass
