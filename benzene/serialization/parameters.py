@@ -64,8 +64,12 @@ class Binder:
 
 def is_single_value(shape: Shape) -> bool:
     """Whether a request of this shape is filled from a route's only parameter."""
-    options = options_of(shape)
-    return not _Members(shape, {}).is_object and any(isinstance(option, Leaf) for option in options)
+    return not is_object(shape) and any(isinstance(option, Leaf) for option in options_of(shape))
+
+
+def is_object(shape: Shape) -> bool:
+    """Whether parameters fill its members by name."""
+    return _Members(shape, {}).is_object
 
 
 class _Target(NamedTuple):

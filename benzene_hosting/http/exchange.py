@@ -1,7 +1,7 @@
 """The context of an HTTP request, and how its payloads are mapped."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -170,6 +170,9 @@ class HttpMapper(PayloadMapper):
     def read(self, context: Any, body: Any, declared: Any) -> Any:
         if type(body) is not bytes:
             if isinstance(body, Form):
+                lone = context.target.lone_parameter
+                if lone and (values := body.lone_values(self.serializer, declared, lone.name)) is not None:
+                    return self._read_lone(context, b"", declared, lone, values)
                 query = context.query if context.native.get("query_string") else {}
                 return body.bind(self.serializer, declared, context.route_values, query)
             if isinstance(body, UnreadForm):  # Middleware has sent the message to another topic.
@@ -188,11 +191,14 @@ class HttpMapper(PayloadMapper):
             body = body.encode() if isinstance(body, str) else self.serializer.serialize(body, Any)
         return self.serializer.bind(body, declared, context.route_values, context.query if has_query else {})
 
-    def _read_lone(self, context: HttpContext, body: bytes, declared: Any, lone: Parameter) -> Any:
+    def _read_lone(
+        self, context: HttpContext, body: bytes, declared: Any, lone: Parameter, in_form: Sequence[str] = ()
+    ) -> Any:
         """A whole request such as `limit: int = 10` takes the value of its own name, and else its default."""
         own = fold(lone.name)
         route = {name: text for name, text in context.route_values.items() if fold(name) == own}
-        query = {name: texts for name, texts in context.query.items() if fold(name) == own}
+        given: Mapping[str, Sequence[str]] = {own: in_form} if in_form else context.query
+        query = {name: texts for name, texts in given.items() if fold(name) == own}
         if lone.default is lone.empty:
             return self.serializer.bind(body, declared, context.route_values, query or context.query)
         return (

@@ -19,16 +19,24 @@ from benzene.serialization import (
     naming_of,
     options_of,
 )
+from benzene.serialization.parameters import is_object
 from benzene.serialization.uploads import is_upload, takes_files, takes_one_file
 from benzene.upload import stand_ins
+from benzene_hosting.http.form_names import follow, split_name, takes_blank
 
+NOT_UTF8 = Result.bad_request("The form must be UTF-8.")
 _NO_FILE = "Input should be a file, in a multipart/form-data body"
+_NO_PLACE = "A form cannot fill this part of the field"
+_BLANK = [""]
 
 
 class Form:
-    def __init__(self, fields: dict[str, list[str]], files: Sequence[tuple[str, Upload]] = ()) -> None:
+    def __init__(
+        self, fields: dict[str, list[str]], files: Sequence[tuple[str, Upload]] | None = None
+    ) -> None:
         self.fields = fields
-        self.files = files
+        self.files = files or ()
+        self._is_multipart = files is not None
 
     @lazy
     def digest(self) -> bytes:
@@ -48,6 +56,8 @@ class Form:
     ) -> Any:
         """The route beats the form, and the form beats the query. Raises `PayloadError`."""
         places = _PLACES[naming_of(serializer)].of(declared)
+        if places.is_whole and not self.files and (places.needs_file or not self._is_multipart):
+            raise _refusal(_NO_FILE)
         texts: Mapping[str, Sequence[str]] = places.texts(self.fields)
         if query:
             taken = set(map(fold, texts))
@@ -67,13 +77,18 @@ class Form:
         finally:
             stand_ins.reset(token)
 
+    def lone_values(self, serializer: Serializer, declared: Any, name: str) -> list[str] | None:
+        """The text for a whole request such as `email: str`. `None` if the whole form is for it."""
+        places = _PLACES[naming_of(serializer)].of(declared)
+        return None if self.files or places.is_object else places.lone_values(self.fields, name)
+
 
 class _Places:
-    """Where a request type takes a form's files. The serializer finds the places of its text."""
+    """Where a request type takes a form's files, and the names by which the serializer will place its text."""
 
     def __init__(self, declared: Any, naming: NamingPolicy) -> None:
         self._root = root = shape_of(declared, naming) or ANY
-        self._is_whole = takes_files(root)
+        self.is_whole, self.needs_file, self.is_object = takes_files(root), is_upload(root), is_object(root)
         options = options_of(root)
         self._records = [each for each in options if isinstance(each, Record) and not is_upload(each)]
         self._ignores_unknown = all(each in self._records and each.extra == "ignore" for each in options)
@@ -83,31 +98,55 @@ class _Places:
         }
 
     def texts(self, fields: dict[str, list[str]]) -> dict[str, list[str]]:
-        """Without the file inputs that were left empty, which some clients send as text."""
-        if not self._file_fields:
-            return {} if self._is_whole else fields
-        kept = {}
-        for name, values in fields.items():
-            field = self._find(name)
-            if field not in self._file_fields or _may_be_text(field.shape):
-                kept[name] = values
-            elif any(values):
-                raise _refusal(_NO_FILE, field.wire)
+        """Named as in a query, and without the inputs that were left blank and so give no value."""
+        kept: dict[str, list[str]] = {}
+        for name, values in () if self.is_whole else fields.items():
+            field, keys = self._find(name)
+            if field:
+                if not (found := follow(field.shape, keys)):
+                    raise _refusal(_NO_PLACE, field.wire)
+                if field in self._file_fields and not _may_be_text(field.shape):
+                    if any(values):
+                        raise _refusal(_NO_FILE, field.wire)
+                    continue  # Some clients send an empty file input as text.
+                if values == _BLANK and not takes_blank(found[1]):
+                    continue
+                if keys:
+                    name = ".".join([split_name(name)[0], *found[0]])
+            kept.setdefault(name, []).extend(values)
         return kept
+
+    def lone_values(self, fields: dict[str, list[str]], own: str) -> list[str]:
+        kept = []
+        for name, values in fields.items():
+            first, *keys = split_name(name)
+            if fold(first) == fold(own):
+                if not (found := follow(self._root, keys)) or found[0]:
+                    raise _refusal(_NO_PLACE)
+                kept += values
+        return [] if kept == _BLANK and not takes_blank(self._root) else kept
 
     def files(self, named: list[tuple[str, Any]]) -> Any:
         """The body that gives the request these files."""
-        if self._is_whole:
+        if self.is_whole:
             return _one_or_all([file for _, file in named], takes_one_file(self._root))
         found: dict[Any, list[Any]] = {}
         for name, file in named:
-            if (field := self._find(name)) in self._file_fields:
+            field, keys = self._find(name)
+            if field in self._file_fields and follow(field.shape, keys) == ([], field.shape):
                 found.setdefault(field, []).append(file)
-            elif (field := field or self._find(name.partition(".")[0])) or not self._ignores_unknown:
+            elif field or not self._ignores_unknown:
                 raise _refusal("Input should not be a file", field.wire if field else name[:200])
         return {field.wire: _one_or_all(files, self._file_fields[field]) for field, files in found.items()}
 
-    def _find(self, name: str) -> Any:
+    def _find(self, name: str) -> tuple[Any, list[str]]:
+        """The field that a name is or begins with, and the keys that follow it."""
+        if field := self._field(name):
+            return field, []
+        first, *keys = split_name(name)
+        return self._field(first) if keys else None, keys
+
+    def _field(self, name: str) -> Any:
         for record in self._records:
             if found := record.find(name):
                 return found[0]
@@ -133,6 +172,7 @@ def _one_or_all(files: list[Any], takes_one: bool) -> Any:
     return files[0] if takes_one and len(files) == 1 else files
 
 
-def _refusal(message: str, name: str) -> PayloadError:
-    pointer = "/" + name.replace("~", "~0").replace("/", "~1")
-    return PayloadError(Result.validation_error(Error(message, pointer, "file_type")))
+def _refusal(message: str, name: str | None = None) -> PayloadError:
+    pointer = "" if name is None else "/" + name.replace("~", "~0").replace("/", "~1")
+    code = "form_name" if message is _NO_PLACE else "file_type"
+    return PayloadError(Result.validation_error(Error(message, pointer, code)))

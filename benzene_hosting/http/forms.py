@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qs
 
-from benzene import Context, Next, PayloadError, Result
+from benzene import Context, Next, PayloadError
 from benzene_hosting.http.asgi import CodedError, Receive, Refusal
 from benzene_hosting.http.bodies import BodyReader, ClientLeft, no_room, over_limit
-from benzene_hosting.http.form_data import Form
+from benzene_hosting.http.form_data import NOT_UTF8, Form
 from benzene_hosting.http.settings import HttpSettings
 from benzene_hosting.http.statuses import STANDARD
 from benzene_hosting.parts.budget import MemoryBudget
@@ -81,7 +81,7 @@ class Forms:
         try:
             return Form(parse_qs(body.decode(), keep_blank_values=True, errors="strict"))
         except ValueError:
-            raise Refusal(400, Result.bad_request("The form must be UTF-8.")) from None
+            raise Refusal(400, NOT_UTF8) from None
 
 
 class UnreadForm:

@@ -1,9 +1,11 @@
 """Reads `multipart/form-data` with Starlette's parser, within the limits."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import IO, Any
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -12,12 +14,14 @@ from benzene import Result, Upload
 from benzene.upload import UNKNOWN_TYPE
 from benzene_hosting.http.asgi import Refusal
 from benzene_hosting.http.bodies import over_limit
-from benzene_hosting.http.form_data import Form
+from benzene_hosting.http.form_data import NOT_UTF8, Form
 from benzene_hosting.http.settings import HttpSettings
 from benzene_hosting.parts.budget import SMALL_REQUEST
 
 #: The files of a form stay in memory until this much of it has arrived. After that, only very small ones do.
 IN_MEMORY = 1024 * 1024
+#: .NET's client gives a name that is not ASCII in this way. Its `filename` is then in the encoding of mail.
+_FULL_NAME = re.compile(r";\s*filename\*=utf-8''([^;\s\"]+)\s*$", re.IGNORECASE)
 
 
 class MultipartReader(MultiPartParser):
@@ -27,7 +31,7 @@ class MultipartReader(MultiPartParser):
         self._http = http
         self._may_spool = may_spool
         self._is_complete = False
-        self._received = self._text_size = self._counted = 0
+        self._received = self._text_size = self._part_size = 0
         self.on_disk: list[IO[bytes]] = []
         super().__init__(
             Headers(raw=[(b"content-type", content_type)]),
@@ -43,6 +47,24 @@ class MultipartReader(MultiPartParser):
         size = self._received + more
         memory = min(size, IN_MEMORY + self._text_size, self._http.max_body_size)
         return memory, size if self._spools(size) else 0
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        self._part_size += end - start
+        super().on_part_data(data, start, end)
+
+    def on_part_end(self) -> None:
+        super().on_part_end()
+        (name, part), size, self._part_size = self.items[-1], self._part_size, 0
+        self._text_size += len(name)
+        if isinstance(part, str):
+            self._text_size += size
+            # Starlette takes what is not UTF-8 for Latin-1, with a character for each byte.
+            if len(part) == size and not part.isascii():
+                raise Refusal(400, NOT_UTF8)
+        elif part.headers.get("content-transfer-encoding", "").lower() in ("base64", "quoted-printable"):
+            raise MultiPartException("A file must be sent as it is, with no Content-Transfer-Encoding.")
+        if self._text_size > self._http.max_body_size:
+            raise over_limit("The text of the form", self._http.max_body_size)
 
     def on_end(self) -> None:
         self._is_complete = True
@@ -83,22 +105,13 @@ class MultipartReader(MultiPartParser):
                     continue
             yield b"".join(batch)
             batch, parsed = [], self._received
-            self._count_text()
         if batch:
             yield b"".join(batch)
-            self._count_text()
         if not self._is_complete:  # Starlette would drop the unfinished part, and say nothing.
             raise MultiPartException("It ends before its last boundary.")
 
     def _spools(self, size: int) -> bool:
         return self._may_spool and size > IN_MEMORY
-
-    def _count_text(self) -> None:
-        for name, part in self.items[self._counted :]:
-            self._text_size += len(name) + (len(part) if isinstance(part, str) else 0)
-        self._counted = len(self.items)
-        if self._text_size > self._http.max_body_size:
-            raise over_limit("The text of the form", self._http.max_body_size)
 
     def _upload(self, part: UploadFile) -> Upload:
         data: Any = part.file
@@ -107,7 +120,10 @@ class MultipartReader(MultiPartParser):
         else:
             with part.file:
                 data = part.file.read()
-        return Upload(data, part.filename or "", part.content_type or UNKNOWN_TYPE)
+        full = _FULL_NAME.search(part.headers["content-disposition"])
+        return Upload(
+            data, unquote(full[1]) if full else part.filename or "", part.content_type or UNKNOWN_TYPE
+        )
 
     def _refusal(self, message: str) -> Refusal:
         """Only its message says whether Starlette met a limit."""

@@ -7,6 +7,7 @@ import tempfile
 import threading
 import tracemalloc
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Annotated, Any
 from unittest.mock import ANY
 
@@ -216,6 +217,91 @@ async def test_text_is_utf8():
     async with service() as http:
         assert (await http.post("/people", content="name=é", headers=URLENCODED)).json()["name"] == "é"
         assert (await http.post("/people", content="name=%E9", headers=URLENCODED)).status_code == 400
+        for charset in ("utf-8", "cp1252", "shift_jis"):
+            body = part("photo", LARGE, "a") + part("caption", "“a”".encode(charset)) + END
+            reply = await http.post("/albums/3", content=body, headers=MULTIPART)
+            assert reply.json().get("caption") == "“a”" if charset == "utf-8" else "UTF-8" in reply.text
+
+
+async def test_a_file_from_dotnet_has_its_name():
+    names = b"filename=\"=?utf-8?B?w6kucG5n?=\"; filename*=utf-8''%C3%A9.png"
+    body = b"--edge\r\nContent-Disposition: form-data; name=photo; %s\r\n\r\na\r\n" % names + END
+    async with service(taking(Upload)) as http:
+        assert (await http.post("/take", content=body, headers=MULTIPART)).json()["filename"] == "é.png"
+
+
+class Order(BaseModel):
+    count: int = 5
+    due: date = date(2030, 1, 2)
+    note: str = "none"
+    tags: list[str] = []
+    sizes: list[int] = Field([], alias="size[]")
+    stock: dict[int, int] = {}
+    person: Person | None = None
+    lines: list[Person] = []
+    scans: list[Upload] = []
+
+
+@pytest.mark.parametrize(
+    ("body", "filled"),
+    [
+        ("tags[]=a&tags%5B%5D=b", {"tags": ["a", "b"]}),
+        ("tags[0]=a&tags[1]=b", {"tags": ["a", "b"]}),
+        ("size[]=1&size[]=2", {"size[]": [1, 2]}),
+        ("stock[7]=1&stock[8]=", {"stock": {"7": 1}}),
+        (
+            "person[name]=a&person[tags][]=b&person.agrees=&person[other]=c",
+            {"person": {"personId": 0, "name": "a", "age": None, "tags": ["b"], "agrees": False}},
+        ),
+        ("count=&due=&note=&other[a]=1", {"count": 5, "due": "2030-01-02", "note": ""}),
+    ],
+)
+async def test_brackets_and_blanks(body, filled):
+    async with service(taking(Order)) as http:
+        order = (await http.post("/take", content=body, headers=URLENCODED)).json()
+        assert {name: order.get(name) for name in filled} == filled
+
+
+@pytest.mark.parametrize("name", ["lines[0][name]", "lines[0].name", "lines.0.name", "note[en]", "scans[]"])
+async def test_text_that_a_field_has_no_place_for_is_refused(name):
+    async with service(taking(Order)) as http:
+        reply = await http.post("/take", data={name: "a"})
+        assert errors(reply) == ["/" + name.partition("[")[0].partition(".")[0]]
+
+
+async def test_files_may_have_brackets_in_their_names():
+    async with service(taking(Order)) as http:
+        for names in (("scans[]", "scans[]"), ("scans[0]", "scans[1]")):
+            reply = await http.post("/take", files=[(name, photo()["photo"]) for name in names])
+            assert reply.json()["scans"] == [WIRE, WIRE]
+        for name in ("scans[0][file]", "person[photo]"):
+            assert (await http.post("/take", files={name: b"a"})).status_code == 422
+
+
+async def test_names_stay_as_they_are_for_a_dict():
+    async with service(taking(dict)) as http:
+        assert (await http.post("/take", data={"a[]": "", "b[c]": "1"})).json() == {"a[]": "", "b[c]": "1"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "default", "body", "expected"),
+    [
+        (str, (), "csrf=x&value=a", "a"),
+        (str, (), "csrf=x", 422),
+        (int, (10,), "csrf=1", 10),
+        (int, (10,), "value=", 10),
+        (list[int], (), "value[]=1&value[]=2&csrf=x", [1, 2]),
+        (dict[str, str], (), "a=b", {"a": "b"}),
+    ],
+)
+async def test_a_lone_parameter_takes_the_field_of_its_name(kind, default, body, expected):
+    async def lone(value: kind) -> Result[kind]:
+        return Result.ok(value)
+
+    lone.__defaults__ = default
+    async with service(message("lone")(http_endpoint("POST", "/lone")(lone))) as http:
+        reply = await http.post("/lone", content=body, headers=URLENCODED)
+        assert (reply.json() if reply.is_success else reply.status_code) == expected
 
 
 @pytest.mark.parametrize(
@@ -243,6 +329,10 @@ async def test_a_form_that_lacks_its_enctype_is_told_so():
     async with service() as http:
         reply = await http.post("/albums/3", data={"photo": "a.png"})
         assert (errors(reply), "multipart/form-data" in reply.text) == (["/photo"], True)
+    for kind in (Upload, list[Upload]):
+        async with service(taking(kind)) as http:
+            reply = await http.post("/take", data={"photo": "a.png"})
+            assert (errors(reply), "multipart/form-data" in reply.text) == ([""], True)
 
 
 @pytest.mark.parametrize("filename", ["", None])
@@ -308,6 +398,8 @@ async def test_other_kinds_of_request(kind, name, expected):
         part("photo", LARGE, "a") + part("caption", b"cut"),
         part("photo", LARGE, "a") + b"--edge\r\nno header\r\n\r\n" + END,
         part("photo", LARGE, "a") + b"--edge\r\ncontent-disposition: form-data\r\n\r\n\r\n" + END,
+        part("photo", b"YQ==", "a").replace(b"content-type: image/png", b"content-transfer-encoding: base64")
+        + END,
         b"",
     ],
     ids=len,

@@ -1,0 +1,48 @@
+"""What the names and the blanks in a form mean. Forms write both in ways that a query does not."""
+
+import re
+
+from benzene.serialization import ANY, Record, Shape, options_of
+from benzene.serialization.parameters import MAX_DOTS
+from benzene.serialization.shapes import Choice, Entries, Items, Leaf
+
+_SEPARATOR = re.compile(r"\]?[.\[]")
+
+
+def split_name(name: str) -> list[str]:
+    """`a.b` and `a[b]` are the same. axios and jQuery write the second, and `a[]` or `a[0]` for a list."""
+    return _SEPARATOR.split(name.removesuffix("]"), MAX_DOTS + 2)
+
+
+def follow(shape: Shape, keys: list[str]) -> tuple[list[str], Shape] | None:
+    """Where keys lead in a value, without a list's index. `None` if it is somewhere that a form cannot fill."""
+    if not keys:
+        return [], shape
+    key, *rest = keys
+    is_index = key.isdigit() and any(isinstance(each, Items) for each in options_of(shape))
+    if not rest and (is_index or not key):
+        return [], shape
+    if (member := _member(shape, key)) and (found := follow(member, rest)) and len(found[0]) < MAX_DOTS:
+        return [key, *found[0]], found[1]
+    return None
+
+
+def _member(shape: Shape, key: str) -> Shape | None:
+    member: Shape | None = None
+    for option in options_of(shape):
+        if isinstance(option, Record) and (fields := option.find(key)):
+            return fields[0].shape
+        if isinstance(option, Entries):
+            return option.values
+        if isinstance(option, Record) or (isinstance(option, Leaf) and option.kind in ("any", "message")):
+            member = ANY
+    return member
+
+
+def takes_blank(shape: Shape) -> bool:
+    """Whether an input that was left blank gives it a value. For a number or a date it gives none."""
+    if isinstance(shape, Choice):
+        return shape.nullable or any(map(takes_blank, shape.options))
+    if isinstance(shape, Leaf):
+        return shape.kind in ("str", "bytes", "any") or any(value == "" for _, value in shape.constants)
+    return isinstance(shape, Items)
