@@ -5,12 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from inspect import Parameter
 from types import MappingProxyType
 from typing import Any, Literal
 from urllib.parse import parse_qs
 
 from benzene import Content, Context, Headers, PayloadError, Result, Serializer, Topic
+from benzene.container.threads import on_event_loop
 from benzene.content import check_size
 from benzene.dispatch.invoker import NO_RESULT
 from benzene.dispatch.mapping import MAX_GATHERED_CONTENT, PayloadMapper, fits
@@ -116,6 +118,18 @@ class HttpContext(Context):
             raise RuntimeError("The response has begun. Set cookies before the handler returns its stream.")
         cookie = write_cookie(name, value, max_age, expires, path, domain, secure, httponly, samesite)
         self.response_headers.add("set-cookie", cookie)
+        # A handler's thread runs on after a timeout, and cannot know of it.
+        knows_failure = self.result is not None and not self.result.is_successful and on_event_loop()
+        if self.target is not None and not knows_failure:
+            self.on_completed(partial(self._withdraw_cookie, cookie))
+
+    def _withdraw_cookie(self, cookie: str, result: Result[Any] | None) -> None:
+        """A session must not be given for work that was rolled back, unless the handler chose the failure."""
+        chosen = self.handled is not None and not self.handled.is_successful
+        if not chosen and not (result or NO_RESULT).is_successful:
+            kept = [pair for pair in self.response_headers.pairs() if pair != ("set-cookie", cookie)]
+            self.response_headers.clear()
+            self.response_headers.update(Headers(kept))
 
     def delete_cookie(
         self,

@@ -1,7 +1,9 @@
 """Cookies, and `HttpContext` as a dependency."""
 
+import asyncio
 import json
 import random
+import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from http.cookies import SimpleCookie
@@ -15,6 +17,7 @@ from benzene_hosting.aws import ApiGateway, AwsLambda, lambda_handler
 from benzene_hosting.azure import AzureFunctions, HttpTrigger, function_app
 from benzene_hosting.http import Http, HttpContext, http_endpoint
 from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
+from benzene_hosting.limits import Timeout
 from benzene_hosting.testing import TestHost
 from benzene_hosting.testing.aws import http_event
 from benzene_hosting.testing.azure import http_request
@@ -229,3 +232,67 @@ def test_the_context_in_the_requests_place_fails_start_up():
     async def handler(context: HttpContext) -> None: ...
 
     assert "HttpContext is a service" in startup_error(lambda app: app.add_handler(handler, "topic"))
+
+
+def names_of_cookies(reply):
+    return [line.partition("=")[0] for line in reply.headers.get_list("set-cookie")]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "code", "has_session"),
+    [
+        ("success", 200, True),
+        ("own failure", 409, True),
+        ("failed commit", 503, False),
+        ("exception", 503, False),
+        ("timeout", 504, False),
+    ],
+)
+async def test_a_cookie_is_not_sent_for_work_that_was_rolled_back(outcome, code, has_session):
+    class Work: ...
+
+    def work():
+        yield Work()
+        if outcome == "failed commit":
+            raise OSError
+
+    @http_endpoint("POST", "/join")
+    async def join(request: None, context: HttpContext, work: Work) -> Result[None]:
+        context.set_cookie("session", "7")
+        if outcome == "exception":
+            raise OSError
+        if outcome == "timeout":
+            await asyncio.Event().wait()
+        return Result.conflict() if outcome == "own failure" else Result.ok()
+
+    async def track(context, next):
+        context.set_cookie("before", "1")
+        await next()
+        if not context.result.is_successful:
+            context.set_cookie("after", "1")
+
+    def configure(app):
+        app.add_handler(join, "join").use(track).mount(Http())
+        if outcome == "timeout":
+            app.use(Timeout(seconds=0.1))
+
+    async with TestHost(startup(configure, lambda services: services.add_scoped(Work, work))) as host:
+        reply = await host.http.post("/join")
+    after = outcome in ("own failure", "exception")
+    assert reply.status_code == code
+    assert names_of_cookies(reply) == ["before"] + ["session"] * has_session + ["after"] * after
+
+
+async def test_a_thread_that_outlives_its_timeout_sets_no_cookie():
+    @http_endpoint("POST", "/join")
+    def join(request: None, context: HttpContext) -> None:
+        while not context.cancelled:
+            time.sleep(0.005)
+        context.set_cookie("session", "7")
+
+    def configure(app):
+        app.add_handler(join, "join").use(Timeout(seconds=0.1)).mount(Http())
+
+    async with TestHost(startup(configure)) as host:
+        reply = await host.http.post("/join")
+    assert (reply.status_code, names_of_cookies(reply)) == (504, [])
