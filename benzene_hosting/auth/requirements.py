@@ -11,7 +11,7 @@ from benzene.container.components import mark, marks
 from benzene.dispatch.handlers import Handler
 from benzene.errors import Problems
 from benzene_hosting.auth.principal import Principal
-from benzene_hosting.parts.access import ANONYMOUS, Names, Requirement, declared_on
+from benzene_hosting.parts.access import ANONYMOUS, DECLARED, Names, Requirement, declared_on
 
 T = TypeVar("T")
 OPEN_PROBES: Final = (topics.LIVENESS, topics.READINESS)
@@ -19,7 +19,7 @@ OPEN_PROBES: Final = (topics.LIVENESS, topics.READINESS)
 
 def requires(*, scope: Names = None, role: Names = None, policy: Names = None) -> Callable[[T], T]:
     """Put a requirement on the callers of a handler or a FastAPI route. `add_requirement` does the same by topic."""
-    requirement = Requirement.of(scope, role, policy)
+    DECLARED.add(requirement := Requirement.of(scope, role, policy))
     return lambda handler: mark(handler, requirement)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from benzene_hosting.http.asgi import AsgiApp, AsgiScope, Receive, Send
@@ -21,6 +21,15 @@ def has_started(app: "FastAPI") -> bool:
 def middleware_of(app: "Starlette") -> list["Middleware"]:
     """The application's own list, outermost first. `add_middleware` inserts at its front."""
     return app.user_middleware
+
+
+def wrap_routing(router: "Router", wrap: Callable[[AsgiApp], AsgiApp]) -> None:
+    """Put something between a router and its choice of a route."""
+    router.middleware_stack = wrap(router.middleware_stack)  # type: ignore[assignment]
+
+
+def has_wrapped_routing(router: "Router") -> bool:
+    return bool(router.middleware_stack != router.app)
 
 
 class _NotFound:

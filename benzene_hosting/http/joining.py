@@ -11,8 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.routing import Match
 from starlette.routing import Mount as NativeMount
 
-from benzene import Context, Scope
-from benzene.container.node import Node
+from benzene import Scope
 from benzene.errors import Problems
 from benzene_hosting.describe import add_routes_to_openapi
 from benzene_hosting.host import Host
@@ -23,9 +22,10 @@ from benzene_hosting.http.fastapi_internals import (
     dependencies_of,
     has_started,
     middleware_of,
+    wrap_routing,
 )
 from benzene_hosting.http.native import NativeGuard
-from benzene_hosting.http.native_routes import JOINED, all_routes
+from benzene_hosting.http.native_routes import JOINED
 from benzene_hosting.http.service import HttpService
 
 
@@ -58,10 +58,10 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
     if has_started(app):
         raise RuntimeError("Call add_benzene before the FastAPI application starts.")
 
-    native = NativeGuard(app, host, service)
+    native, router = NativeGuard(app, host, service), app.router
 
     def verify() -> None:
-        problems = Problems([*_conflicts(app, service), *_check_services(app, native), *native.problems()])
+        problems = Problems([*_conflicts(app, service), *_missing_services(native), *native.problems()])
         if app.router.dependencies and not ignore_app_dependencies:
             problems.append(
                 "The FastAPI application has app-level dependencies, which would not guard Benzene's routes. "
@@ -74,10 +74,11 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
         await host.start()
 
     def front(rest: AsgiApp) -> AsgiApp:
+        if app.router is not router:  # Nothing would guard the new one.
+            raise RuntimeError("Call add_benzene after the FastAPI application's router is replaced.")
         # The application's middleware is complete by now. The origins that it allows may write to our routes.
         for origins, pattern in cors_origins(app):
             service.origins.allow(origins, pattern)
-        rest = native.guard(rest)
 
         async def serve(scope: AsgiScope, receive: Receive, send: Send) -> None:
             if scope["type"] != "lifespan" and not host.started:
@@ -103,6 +104,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
     verify()
     app.state.benzene = host
     vars(app.router)[JOINED] = native
+    wrap_routing(app.router, native.guard)  # Past all middleware, however that was added.
     app.openapi = add_routes_to_openapi(app.openapi, host, native.guarded)  # type: ignore[method-assign]
     app.router.lifespan_context = lifespan
     middleware_of(app).append(Middleware(lambda app: front(app)))  # Innermost.
@@ -125,22 +127,13 @@ def _conflicts(app: FastAPI, service: HttpService) -> Iterator[str]:
                 )
 
 
-def _check_services(app: FastAPI, native: NativeGuard) -> Iterator[str]:
-    """Name those that are missing, and note the routes whose services need a `Context`."""
-    for route in all_routes(app):
+def _missing_services(native: NativeGuard) -> Iterator[str]:
+    for route in native.routes():
         for key in (each.key for each in dependencies_of(route.effective) if isinstance(each, _Resolver)):
             try:
-                if _needs_context(native.host.container.graph.node(key)):
-                    native.need_context.add(id(route.endpoint))
+                native.host.container.graph.node(key)
             except LookupError as error:
                 yield f"The FastAPI route {route.path}: {error}"
-
-
-def _needs_context(node: Node) -> bool:
-    nodes = [node]
-    for each in nodes:
-        nodes += [dependency for dependency in each.dependencies if dependency not in nodes]
-    return any(each.key is Context for each in nodes)
 
 
 async def _request_scope(connection: HTTPConnection) -> AsyncIterator[Scope]:

@@ -1,46 +1,67 @@
 """Stands in for the pipeline around a FastAPI application's own routes: it turns strangers away, and gives scopes."""
 
-from collections.abc import AsyncIterator, Iterator, MutableMapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Iterator, MutableMapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from fastapi import FastAPI
 
-from benzene import Context, Result, Scope, Topic
+from benzene import Context, Result, Scope, StartupError, Topic
 from benzene.context import current_context
 from benzene.dispatch.invoker import NO_RESULT
 from benzene_hosting.host import Host
 from benzene_hosting.http.asgi import AsgiApp, AsgiScope, Receive, Refusal, Send, encode_headers, respond
 from benzene_hosting.http.exchange import HttpContext
 from benzene_hosting.http.native_access import NativeAccess
-from benzene_hosting.http.native_routes import NativeRoute, all_routes, find_route
+from benzene_hosting.http.native_routes import NativeRoute, all_routes, find_route, top_of
 from benzene_hosting.http.service import HttpService
 from benzene_hosting.http.statuses import STANDARD
 from benzene_hosting.parts import CallerCheck
-from benzene_hosting.parts.access import Requirement
+from benzene_hosting.parts.access import DECLARED, Requirement
 
 _POLICY_VIOLATION = 1008
+_HEADS = frozenset({"http.response.start", "websocket.accept", "websocket.http.response.start"})
+
+
+class _Call:
+    """One request on its way to a route."""
+
+    context: HttpContext | None = None
+    is_open = True
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+
+    def send(self, message: MutableMapping[str, Any]) -> Awaitable[None]:
+        """Adds the context's response headers. Where the route has set one too, that stands."""
+        if self.context is not None and self.context.has_response_headers and message["type"] in _HEADS:
+            own = list(message.get("headers") or ())
+            taken = {name.lower() for name, _ in own} - {b"set-cookie"}
+            more = [each for each in encode_headers(self.context.response_headers) if each[0] not in taken]
+            message = {**message, "headers": more + own}
+        return self._send(message)
 
 
 class NativeGuard:
     def __init__(self, app: FastAPI, host: Host, service: HttpService) -> None:
         self.host = host
         self._access = NativeAccess(host, service.invoker.mounts)
-        #: The ids of the endpoints that get a `Context` even while authentication is off.
-        self.need_context: set[int] = set()
-        self._app = app
+        self._top = top_of(app)
         self._service = service
         self._callers = self._access.callers
-        #: The key of the ASGI scope for a request's context, and whether its route is open. Guards may be nested.
+        #: The key of the ASGI scope for a request's `_Call`. Guards may be nested.
         self._key = f"benzene_native_{id(self)}"
 
+    def routes(self) -> Iterator[NativeRoute]:
+        return all_routes(self._top)
+
     def problems(self) -> list[str]:
-        found = (problem for route in all_routes(self._app) for problem in self._access.problems(route))
+        found = (problem for route in self.routes() for problem in self._access.problems(route))
         return list(dict.fromkeys(found))
 
     def guarded(self) -> Iterator[tuple[str, str, Sequence[Requirement]]]:
         """The method, documented path and requirements of each route that needs a known caller."""
-        for route in all_routes(self._app):
+        for route in self.routes():
             # One in a mounted application has a longer path, and is in that application's own document.
             if route.path == getattr(route.effective, "path", None):
                 for method in getattr(route.effective, "methods", None) or ():
@@ -49,43 +70,43 @@ class NativeGuard:
 
     def guard(self, rest: AsgiApp) -> AsgiApp:
         """Routes are looked up for each request, so it makes no difference when one was added."""
-        if (callers := self._callers) is None:
-            return rest
 
         async def serve(scope: AsgiScope, receive: Receive, send: Send) -> None:
-            if scope["type"] != "lifespan" and (route := find_route(self._app, scope)):
-                context = self._context(scope, route)
-                asked = self._access.requirements_of(route, scope.get("method", ""))
-                try:
-                    if asked is not None:
-                        await self._admit(callers, context, asked)
-                except Refusal as refusal:
-                    return await self._refuse(scope, send, refusal)
-                scope[self._key] = context, asked is None
-            await rest(scope, receive, send)
+            if scope["type"] == "lifespan":
+                return await rest(scope, receive, send)
+            call = scope[self._key] = _Call(send)
+            if (self._callers is not None or DECLARED) and (route := find_route(self._top, scope)):
+                call.context = self._context(scope, route)
+                if (asked := self._access.requirements_of(route, scope.get("method", ""))) is not None:
+                    if self._callers is None:  # It was added after start-up, which would have failed.
+                        raise StartupError(*self._access.problems(route))
+                    call.is_open = False
+                    try:
+                        await self._admit(self._callers, call.context, asked)
+                    except Refusal as refusal:
+                        return await self._refuse(scope, send, refusal)
+            await rest(scope, receive, call.send)
 
         return serve
 
-    def open_scope(self, request: AsgiScope) -> AbstractAsyncContextManager[Scope]:
-        """The scope of the route that a request has reached."""
-        if self._callers is None and id(request.get("endpoint")) not in self.need_context:
-            return self.host.scope()
-        return self._scope_with_caller(request)
-
     @asynccontextmanager
-    async def _scope_with_caller(self, request: AsgiScope) -> AsyncIterator[Scope]:
-        if self._key in request:
-            context, is_open = request[self._key]
-        else:
+    async def open_scope(self, request: AsgiScope) -> AsyncIterator[Scope]:
+        """The scope of the route that a request has reached."""
+        call: _Call = request[self._key]
+        if (context := call.context) is None:
             route = NativeRoute((), getattr(request.get("route"), "path", ""), values=request["path_params"])
-            context, is_open = self._context(request, route), True
+            context = call.context = self._context(request, route)
         # An open route learns who calls only here, so that one with no services checks no credentials.
-        if is_open and self._callers is not None:
+        if call.is_open and self._callers is not None:
             with suppress(Refusal):
                 await self._admit(self._callers, context, None)
         context.native = request
-        async with self._scope_of(context) as scope:
-            yield scope
+        try:
+            async with self._scope_of(context) as scope:
+                yield scope
+        except BaseException:  # The work that they stood for is rolled back.
+            context.response_headers.pop("set-cookie", None)
+            raise
 
     def _context(self, request: AsgiScope, route: NativeRoute) -> HttpContext:
         context = HttpContext(Topic(""), None, request, route.path, _never_sends)
@@ -122,6 +143,8 @@ class NativeGuard:
         try:
             async with scope:
                 yield scope
+                await _settle_sends(context)
+            await _settle_sends(context)  # A finaliser may have sent.
             context.result = Result.ok()
         finally:
             scope.context = None
@@ -138,6 +161,11 @@ class NativeGuard:
             await respond({**scope, "method": "GET"}, send_denial, *refuse(refusal, as_error=True))
         else:  # The server answers the handshake with 403.
             await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
+
+
+async def _settle_sends(context: Context) -> None:
+    if context.sends is not None and (error := await context.sends.settle()):
+        raise error
 
 
 def _refusal(context: Context) -> Refusal:

@@ -68,8 +68,8 @@ class NativeAccess:
         opens = any(map(_is_anonymous, owners)) and self._work_out(whole) is not None
         if opens or not set(asked) <= set(_declared_for(whole)):
             yield (
-                "has @requires or @anonymous, but is in a mounted application whose middleware or root_path may "
-                "change which route a request reaches. Mark that application as a whole, or use include_router."
+                "has @requires or @anonymous, but is behind a wrapper, middleware, root_path or router class that may "
+                "change which route a request reaches. Mark that as a whole, or include a plain APIRouter."
             )
 
 

@@ -1,16 +1,20 @@
 """Finds the routes of a FastAPI application: all of them, or the one that a request is about to reach."""
 
+import gc
+import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.applications import Starlette
-from starlette.routing import Match, Router
+from starlette.routing import Host, Match, Mount, Router
 
 from benzene_hosting.http.asgi import AsgiScope
 from benzene_hosting.http.fastapi_internals import (
     fallback_of,
     frontends_of,
+    has_wrapped_routing,
     included_by,
     match_frontend,
     match_included,
@@ -24,6 +28,7 @@ _PLAIN_MIDDLEWARE: Final = frozenset(
     for name in ("body_limit", "cors", "gzip", "httpsredirect", "sessions", "trustedhost")
 )
 _MOST_WRAPPERS: Final = 50
+_MOST_HELD: Final = 1000
 
 
 class NativeRoute(NamedTuple):
@@ -39,14 +44,14 @@ class NativeRoute(NamedTuple):
 
     def then(self, owners: tuple[Any, ...], effective: Any, endpoint: Any) -> "NativeRoute":
         path = self.path + (getattr(effective, "path", None) or "")
-        owners, hidden_from = (*self.owners, *owners), self.hidden_from
-        layers = list(_unwrapped(endpoint))
-        for layer in layers:
-            owners += (layer,)
-            passes_on = layer is not layers[-1] or isinstance(layer, Router)
-            if hidden_from is None and passes_on and not _keeps_path(layer):
-                hidden_from = len(owners)
-        return NativeRoute(owners, path, effective, endpoint, self.values, hidden_from)
+        layers, hidden_from = tuple(_unwrapped(endpoint)), self.hidden_from
+        for at, each in enumerate((*owners, *layers), 1):
+            passes_on = isinstance(each, Router) or len(owners) < at < len(owners) + len(layers)
+            if hidden_from is None and passes_on and not _keeps_path(each):
+                hidden_from = len(self.owners) + at
+        return NativeRoute(
+            (*self.owners, *owners, *layers), path, effective, endpoint, self.values, hidden_from
+        )
 
     def mounted(self) -> Router | None:
         """The router of its endpoint, if that has routes of its own which no other host guards."""
@@ -54,13 +59,18 @@ class NativeRoute(NamedTuple):
         return last if self.endpoint and isinstance(last, Router) and JOINED not in vars(last) else None
 
 
-def all_routes(app: Starlette) -> Iterator[NativeRoute]:
-    return _all_in(app.router, NativeRoute((app, app.router)))
+def top_of(app: Starlette) -> NativeRoute:
+    """Where all of its routes begin."""
+    return NativeRoute((app,)).then((app.router,), None, None)
 
 
-def find_route(app: Starlette, scope: AsgiScope) -> NativeRoute | None:
+def all_routes(top: NativeRoute) -> Iterator[NativeRoute]:
+    return _all_in(top.owners[-1], top)
+
+
+def find_route(top: NativeRoute, scope: AsgiScope) -> NativeRoute | None:
     """`None` if nothing but a 404 or a redirect awaits the request."""
-    return _find_in(app.router, NativeRoute((app, app.router)), dict(scope))
+    return _find_in(top.owners[-1], top, dict(scope)) or (top if top.hidden_from else None)
 
 
 def _all_in(router: Router, outer: NativeRoute) -> Iterator[NativeRoute]:
@@ -74,8 +84,40 @@ def _all_in(router: Router, outer: NativeRoute) -> Iterator[NativeRoute]:
         found.append(outer.then((), None, fallback))
     for route in found:
         yield route
-        if (inner := route.mounted()) and not any(inner is owner for owner in outer.owners):
-            yield from _all_in(inner, route)
+        for way in (route, *_behind_wrapper(route)):
+            if (inner := way.mounted()) and not any(inner is owner for owner in outer.owners):
+                yield from _all_in(inner, way)
+
+
+def _behind_wrapper(route: NativeRoute) -> Iterator[NativeRoute]:
+    """The applications that a mounted wrapper holds other than as `app`, so that a mark in one is noticed."""
+    kind = getattr(route.effective, "original_route", None)
+    if isinstance(route.owners[-1], Router) or not (kind is None or isinstance(kind, Mount | Host)):
+        return
+    hidden = route._replace(hidden_from=route.hidden_from or len(route.owners))
+    held = [route.owners[-1]] if route.endpoint else []
+    seen = set(map(id, route.owners))
+    for each in held:
+        if isinstance(each, Starlette | Router):
+            yield hidden.then((), None, each)
+        elif len(held) < _MOST_HELD:
+            held += (more for more in _held_by(each) if id(more) not in seen)
+            seen.update(map(id, held))
+
+
+def _held_by(wrapper: Any) -> list[Any]:
+    found = []
+    if inspect.isfunction(wrapper):
+        with suppress(ValueError):  # A variable has no value yet.
+            used = inspect.getclosurevars(wrapper)
+            found = [*used.nonlocals.values(), *used.globals.values()]
+    else:
+        found = [*gc.get_referents(wrapper), inspect.getattr_static(wrapper, "__call__", None)]
+    return [
+        each
+        for each in found
+        if type(each) in (dict, list, tuple) or (callable(each) and not inspect.isclass(each))
+    ]
 
 
 def _listed(router: Router) -> Iterator[tuple[Any, ...]]:
@@ -148,9 +190,10 @@ def _keeps_path(layer: Any) -> bool:
     """Whether it is known to pass a request on with its path and method as they were."""
     if not isinstance(layer, Starlette | Router):
         return type(layer).__module__ in _PLAIN_MIDDLEWARE
-    if not type(layer).__call__.__module__.startswith(("starlette.", "fastapi.")):
+    methods = (getattr(type(layer), name, None) for name in ("__call__", "app", "handle"))
+    if not all(each.__module__.startswith(("starlette.", "fastapi.")) for each in methods if callable(each)):
         return False
     if isinstance(layer, Router):
-        return bool(layer.middleware_stack == layer.app)
+        return JOINED in vars(layer) or not has_wrapped_routing(layer)
     kinds = {getattr(middleware.cls, "__module__", "") for middleware in middleware_of(layer)}
     return kinds <= _PLAIN_MIDDLEWARE and not getattr(layer, "root_path", "")

@@ -38,6 +38,10 @@ class Requirement(NamedTuple):
         return None
 
 
+#: Those that `@requires` has made. While there are none, no route needs to be searched for one.
+DECLARED: Final[set[Requirement]] = set()
+
+
 def _names(kind: str, given: Names) -> tuple[str, ...]:
     names = (given,) if isinstance(given, str) else tuple(given or ())
     # An empty value, such as an unset variable's, must not pass for no requirement.

@@ -9,17 +9,18 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 import pytest
-from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Request, WebSocket
+from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, HTTPException, Request, Response, WebSocket
 from fastapi.routing import APIRoute
 from fastapi.testclient import TestClient
 from starlette.endpoints import HTTPEndpoint
+from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.routing import Match
 from starlette.staticfiles import StaticFiles
 from starlette.testclient import WebSocketDenialResponse
 
-from benzene import Context, MessageSender, StartupError, message
+from benzene import Context, MessageSender, Result, StartupError, message
 from benzene_hosting.auth import (
     ApiKeyAuth,
     Principal,
@@ -29,7 +30,7 @@ from benzene_hosting.auth import (
     anonymous,
     requires,
 )
-from benzene_hosting.http import Http, add_benzene, asgi_app, inject
+from benzene_hosting.http import Http, HttpContext, add_benzene, asgi_app, inject
 from benzene_hosting.limits import RateLimit
 from benzene_hosting.memory import MemoryConsumer
 from benzene_hosting.sending import InProcessSender
@@ -251,7 +252,7 @@ async def test_a_mark_that_cannot_have_its_effect_fails_start_up():
         (inner := with_route(FastAPI(), mark=mark)).add_middleware(Rewrites)
         for mounted in (inner, Rewrites(with_route(FastAPI(), mark=mark))):
             (api := joined()).mount("/inner", mounted)
-            assert "Mark that application as a whole" in await start_up_error(api)
+            assert "Mark that as a whole" in await start_up_error(api)
 
 
 async def test_a_late_anonymous_route_does_not_open_what_middleware_leads_to():
@@ -433,3 +434,134 @@ async def test_an_authenticator_of_another_mount_leaves_them_open():
 
     async with running(with_route(asgi_app(startup(configure)))) as http:
         assert await codes(http, "/a") == OPEN
+
+
+def lowered(scope):
+    return {**scope, "path": scope.get("path", "").lower()}
+
+
+def lowering(app):
+    return lambda scope, receive, send: app(lowered(scope), receive, send)
+
+
+class LoweringRouter(APIRouter):
+    async def app(self, scope, receive, send):
+        await super().app(lowered(scope), receive, send)
+
+
+class AliasingRouter(APIRouter):
+    async def handle(self, scope, receive, send):
+        await super().handle({**scope, "path": "/a"}, receive, send)
+
+
+async def test_middleware_cannot_lead_past_the_check_however_it_was_added():
+    appended, around_router = (with_route(joined(), mark=admins_only) for _ in range(2))
+    appended.user_middleware.append(Middleware(lowering))
+    around_router.router.middleware_stack = lowering(around_router.router.middleware_stack)
+    for api in (appended, around_router):
+        async with running(api) as http:
+            assert await codes(http, "/A") == ADMINS
+
+
+async def test_a_router_class_that_may_change_the_path_is_guarded_as_a_whole():
+    def with_own_router():
+        api = FastAPI()
+        api.router = LoweringRouter()
+        add_benzene(api, guarded())
+        return api
+
+    async with running(with_route(with_own_router())) as http:
+        assert await codes(http, "/A") == KNOWN
+    (mounted := joined()).mount("/inner", with_route(LoweringRouter(), mark=admins_only))
+    (included := joined()).include_router(with_route(with_route(AliasingRouter()), "/b", anonymous))
+    for api in (with_route(with_own_router(), mark=admins_only), mounted, included):
+        assert "Mark that as a whole" in await start_up_error(api)
+
+
+async def test_a_router_that_is_replaced_later_serves_nothing():
+    (api := joined()).router = with_route(APIRouter())
+    async with client(api) as http:
+        assert await codes(http, "/a") == [500] * 3
+
+
+class Holder:
+    def __init__(self, held):
+        self._by_name = {"main": held}
+
+    async def __call__(self, scope, receive, send):
+        await self._by_name["main"](scope, receive, send)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lowering, Holder, lambda app: Holder(lowering(app)).__call__, lambda app: functools.partial(app)],
+)
+async def test_a_requirement_is_noticed_whatever_a_wrapper_calls_its_application(wrap):
+    (api := joined()).mount("/inner", wrap(with_route(FastAPI(), mark=admins_only)))
+    assert "/inner/a has @requires" in await start_up_error(api)
+    (api := joined()).mount("/inner", admins_only(lowering(wrap(with_route(FastAPI())))))
+    async with running(api) as http:
+        assert await codes(http, "/inner/a") == ADMINS
+
+
+async def test_a_late_requirement_with_no_authenticator_lets_nobody_in():
+    async with running(api := asgi_app(startup())) as http:
+        with_route(with_route(api, mark=admins_only), "/b")
+        assert [await codes(http, path) for path in ("/a", "/b")] == [[500] * 3, OPEN]
+
+
+@pytest.mark.parametrize("with_authenticator", [True, False])
+async def test_the_contexts_response_headers_are_sent(with_authenticator):
+    api = joined() if with_authenticator else asgi_app(startup())
+
+    async def sign_in(context: Annotated[HttpContext, inject(HttpContext)], fails: bool = False):
+        context.response_headers.update({"x-ours": "1", "x-both": "ours"})
+        context.set_cookie("session", "7")
+        if fails:
+            raise HTTPException(409)
+        return Response(headers={"x-both": "theirs", "set-cookie": "theme=dark"})
+
+    async with running(api) as http:
+        api.get("/in")(sign_in)
+        reply, failed = [await http.get(path, headers=ADA) for path in ("/in", "/in?fails=1")]
+    assert (reply.headers["x-ours"], reply.headers["x-both"]) == ("1", "theirs")
+    assert [line.partition(";")[0] for line in reply.headers.get_list("set-cookie")] == [
+        "session=7",
+        "theme=dark",
+    ]
+    assert (failed.status_code, failed.headers["x-ours"], failed.headers.get("set-cookie")) == (
+        409,
+        "1",
+        None,
+    )
+
+
+@pytest.mark.parametrize("with_authenticator", [True, False])
+@pytest.mark.parametrize(("how", "code"), [("ignores", 500), ("forgets", 500), ("looks", 200)])
+async def test_a_send_that_goes_wrong_unnoticed_rolls_the_route_back(with_authenticator, how, code):
+    saved = []
+
+    class Work: ...
+
+    def work():
+        yield Work()
+        saved.append(True)
+
+    async def refuse() -> Result[None]:
+        return Result.conflict()
+
+    def configure(app):
+        app.add_handler(refuse, "refuse").route_outbound("refuse", to=InProcessSender())
+
+    make = guarded if with_authenticator else startup
+    api = asgi_app(make(configure, lambda services: services.add_scoped(Work, work)))
+
+    @api.get("/a", dependencies=[inject(Work)])
+    async def route(sender: Annotated[MessageSender, inject(MessageSender)]):
+        sending = sender.send("refuse")
+        if how != "forgets":
+            result = await sending
+            return how == "looks" and result.status
+
+    async with running(api) as http:
+        assert ((await http.get("/a", headers=ADA)).status_code, bool(saved)) == (code, code == 200)
