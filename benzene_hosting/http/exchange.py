@@ -39,6 +39,10 @@ MAX_QUERY_FIELDS = 1000
 _HEAD_DELAY = 0.1
 
 
+class BadQuery(PayloadError):
+    """The caller's fault, also when it is middleware or an authenticator that reads the query."""
+
+
 class HttpContext(Context):
     """`native` is the ASGI scope; `starlette.requests.Request(context.native)` reads the rest of it."""
 
@@ -89,7 +93,7 @@ class HttpContext(Context):
             return parse_qs(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_QUERY_FIELDS)
         except ValueError:
             reason = f"The query must be UTF-8, with at most {MAX_QUERY_FIELDS} values."
-            raise PayloadError(Result.bad_request(reason)) from None
+            raise BadQuery(Result.bad_request(reason)) from None
 
     @lazy
     def cookies(self) -> Mapping[str, str]:

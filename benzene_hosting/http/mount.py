@@ -3,6 +3,7 @@
 from benzene_hosting.describe import HttpPaths
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.http.browser import add_browser
+from benzene_hosting.http.exchange import BadQuery
 from benzene_hosting.http.service import HttpService
 from benzene_hosting.http.settings import HttpSettings
 from benzene_hosting.http.statuses import HttpStatusMapper, add_statuses, read_statuses
@@ -16,6 +17,7 @@ class Http(HttpSettings):
 
     def configure(self, app: AppBuilder) -> None:
         app.add_default(HttpStatusMapper)
+        app.map_exception(BadQuery, lambda error: error.result)
         moved = any(
             getattr(declared, path) not in (None, "", getattr(Http, path))
             for declared in app.find_declared(Http)

@@ -34,7 +34,7 @@ def redirect(context: HttpContext, path: str) -> Result[None]:
 async def guide_browsers(context: Context, next: Next) -> None:
     """Sends a stranger to sign in, and a refused form back to its page. Programs get the problem document."""
     await next()
-    if not isinstance(context, HttpContext):
+    if not isinstance(context, HttpContext) or context.topic.id == "benzene:healthcheck":
         return
     context.response_headers["cache-control"] = "no-store"  # A shared cache does not know who has signed in.
     result = context.result

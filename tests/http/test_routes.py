@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, RootModel, create_model
 from benzene import Result, StartupError, message
 from benzene_hosting.http import Cors, Http, HttpRoute, http_endpoint
 from benzene_hosting.testing import TestHost
+from tests.http.support import HOSTS, hosted
 from tests.support import startup, startup_error
 
 
@@ -61,6 +62,17 @@ async def test_the_route_beats_the_body_and_the_body_beats_the_query():
         assert (wrong.status_code, wrong.json()["errors"][0]["field"]) == (422, "/pageSize")
         assert (await host.http.get("/items/1?tags=%ff")).status_code == 400
         assert (await host.http.put("/items/1", content="{")).status_code == 400
+
+
+@pytest.mark.parametrize("kind", HOSTS)
+async def test_a_bad_query_is_the_callers_fault_when_middleware_reads_it(kind):
+    async def read_query(context, next):
+        context.response_headers["names"] = ",".join(context.query)
+        await next()
+
+    async with hosted(kind, lambda app: app.use(read_query).add_handlers(echo).mount(Http())) as http:
+        assert (await http.get("/items/1?a=1")).headers["names"] == "a"
+        assert (await http.get("/items/1?" + "a=1&" * 1001)).status_code == 400
 
 
 async def test_matching():

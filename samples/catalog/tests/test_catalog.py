@@ -63,6 +63,11 @@ async def test_a_stranger_sees_nothing(stranger, path):
     assert (await stranger.get(path, headers=BROWSER)).headers["location"].startswith("/sign-in?next=")
 
 
+@pytest.mark.parametrize(("path", "code"), [("/products?q=%ff", 400), ("/benzene/health", 401)])
+async def test_a_browsers_odd_request_is_no_fault_of_the_service(stranger, path, code):
+    assert (await stranger.get(path, headers=BROWSER)).status_code == code
+
+
 async def test_a_stranger_signs_in_and_comes_back(stranger):
     form = await stranger.get("/products?q=a%26b&page=2", headers=BROWSER, follow_redirects=True)
     assert form.url.path == "/sign-in"
