@@ -15,7 +15,7 @@ from benzene.dispatch.runtime import Runtime
 from benzene.dispatch.versions import Target, Targets
 from benzene.errors import Problems
 from benzene.health import Health, RegisteredCheck
-from benzene.outbound import Declaration, OutboundRoutes
+from benzene.outbound import OutboundRoutes
 from benzene_hosting.host import checks, routing
 from benzene_hosting.host.activation import Parts
 from benzene_hosting.host.background import BackgroundService
@@ -47,7 +47,7 @@ def assemble(services: Services, parts: Parts, settings: HostSettings) -> Host:
         problems.extend(checks.endpoints_without_handlers(services, targets))
         problems.extend(routing.unrouted_declarations(services, host.outbound))
     if not gaps.in_services and Serializer not in faulty:  # Or this may not be the application's serializer.
-        problems.extend(checks.uncarried_payloads(host.serializer, targets, services.instances(Declaration)))
+        problems.extend(checks.uncarried_payloads(host.serializer, targets, services))
         problems.extend(ignored_naming(services, host.serializer))
     if parts.describing:
         host.life_cycle.describe()

@@ -1,6 +1,6 @@
 """Checks of what an application has registered, which need no more than the registrations."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from types import NoneType
 from typing import Any
@@ -46,18 +46,23 @@ def services_as_requests(services: Services) -> Iterator[str]:
                     f"`{name}` of {handler} is a field of its request, but {name_of(hint)} has since been "
                     "registered. Register a service before the handlers that need it."
                 )
-        hints = union_members(handler.request_type) or (handler.request_type,)
-        for hint in hints if handler.inferred and not handler.is_reserved else ():
-            cls = class_of(hint)
-            # That `str` is registered says nothing of a request that is text.
-            keys = (key for key in (hint, cls) if not (type(key) is type and key.__module__ == "builtins"))
-            registered = handler.component.is_function and any(key in services for key in keys)
-            is_context = cls and issubclass(cls, Context) and cls is not StreamContext
-            if registered or is_context or cls is Scope:
-                yield (
-                    f"The first parameter of {handler} is its request, but {name_of(hint)} is a service. Put "
-                    "`request: None` before it in a function, or ask for it in a class's `__init__`."
-                )
+        for hint in _services_in_request(services, handler):
+            yield (
+                f"The first parameter of {handler} is its request, but {name_of(hint)} is a service. Put "
+                "`request: None` before it in a function, or ask for it in a class's `__init__`."
+            )
+
+
+def _services_in_request(services: Services, handler: Handler) -> Iterator[Any]:
+    hints = union_members(handler.request_type) or (handler.request_type,)
+    for hint in hints if handler.inferred and not handler.is_reserved else ():
+        cls = class_of(hint)
+        # That `str` is registered says nothing of a request that is text.
+        keys = (key for key in (hint, cls) if not (type(key) is type and key.__module__ == "builtins"))
+        registered = handler.component.is_function and any(key in services for key in keys)
+        is_context = cls and issubclass(cls, Context) and cls is not StreamContext
+        if registered or is_context or cls is Scope:
+            yield hint
 
 
 def hooks_to_be_built(services: Services) -> Iterator[str]:
@@ -100,18 +105,17 @@ def merge_endpoints(services: Services, problems: Problems) -> list[Endpoint]:
     return list(kept.values())
 
 
-def uncarried_payloads(
-    serializer: Serializer, targets: Targets, declared: Iterable[Declaration]
-) -> Iterator[str]:
-    """The payload types that the serializer cannot carry."""
+def uncarried_payloads(serializer: Serializer, targets: Targets, services: Services) -> Iterator[str]:
+    """The payload types that the serializer cannot carry. A service taken as a request has its own error."""
     found = [
         (f"The handler {target.handler}", target.wire_types)
         for target in (*targets.values(), *targets.unrouted)
-        if not target.handler.is_reserved
+        if not target.handler.is_reserved and not any(_services_in_request(services, target.handler))
     ]
     for target in () if isinstance(serializer, JsonSerializer) else targets.values():
         if target.read_type is not target.request_type:
             yield f"The handler {target.handler}: FromHeader needs a JsonSerializer. Read Context.headers."
+    declared = services.instances(Declaration)
     found += [(str(each.topic), (each.message_type, each.response_type)) for each in declared]
     for owner, hints in found:
         for hint in hints:

@@ -252,6 +252,7 @@ class Allowance(Generic[T]):
     ("key", "hint"),
     [
         (Allowance, TypeAliasType("Limits", Allowance)),
+        (Connection, Connection),
         (Allowance, Allowance | None),
         (Allowance, Annotated[Allowance, ["a note"]]),
         (Allowance[User], Allowance[Customer]),
@@ -265,4 +266,4 @@ def test_a_service_in_the_place_of_the_request_fails_start_up(key, hint):
     text = startup_error(
         lambda app: app.add_handler(handler, topic="a"), lambda s: s.add_instance(key, object())
     )
-    assert "The first parameter of handler is its request, but" in text
+    assert "1 problem" in text and "The first parameter of handler is its request, but" in text
