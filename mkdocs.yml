@@ -12,6 +12,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - fastapi.md
   - porting.md
   - The model: [handlers.md, container.md, configuration.md, payloads.md, versioning.md, contract.md, sending.md]
   - Transports:
