@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 from benzene.container.hints import EMPTY, is_hashable, name_of, open_aliases, union_members
 from benzene.container.node import Lifetime, Node
 from benzene.container.services import Alias, Services
-from benzene.container.signatures import Signature
+from benzene.container.signatures import Signature, instead_of_fastapi
 from benzene.container.wrappers import wrappers_take
 from benzene.errors import Problems, StartupError
 from benzene.scope import Scope
@@ -257,6 +257,8 @@ class Graph:
 
     def _missing(self, key: Any, reason: str) -> str:
         name = name_of(key)
+        if advice := instead_of_fastapi(key):
+            return f"{name} {reason}, but only FastAPI's own routes get one. {advice}"
         # Comparing with every key for each of many problems would make start-up quadratic.
         keys = map(name_of, self._entries) if len(self.problems) < 20 else ()
         import difflib

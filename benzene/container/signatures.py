@@ -29,6 +29,19 @@ _FOR_INPUT = {
     "Body": "Write `Body[Model]`, with Body from benzene.",
     "File": "Give the parameter the type benzene.Upload.",
 }
+#: The classes that FastAPI fills a parameter with, by name.
+_FOR_CLASSES = {
+    "Request": "Ask for HttpContext, which has the request's headers, query and cookies.",
+    "Response": "Ask for HttpContext, to set `response_headers` and cookies. The Result gives the code.",
+    "BackgroundTasks": "Ask for MessageSender, and send the work as a message.",
+    "UploadFile": _FOR_INPUT["File"],
+}
+
+
+def instead_of_fastapi(hint: Any) -> str | None:
+    """What to write in place of one of FastAPI's own classes."""
+    is_theirs = isinstance(hint, type) and hint.__module__.startswith(("fastapi.", "starlette."))
+    return _FOR_CLASSES.get(hint.__name__) if is_theirs else None
 
 
 class Signature:
@@ -114,7 +127,10 @@ class Signature:
             hint = None
             if written := re.search(r"\b(Depends|Security)\(", str(parameter.annotation)):
                 yield written[1], _MARKERS["fastapi.params"]
-        for candidate in (parameter.default, *_leaves(hint)):
+        for candidate in (parameter.default, hint, *_leaves(hint)):
+            # An UploadFile passes for a payload type, but no request can fill one.
+            if instead_of_fastapi(candidate) == _FOR_INPUT["File"]:
+                yield "FastAPI file", _FOR_INPUT["File"]
             modules = [base.__module__ for base in type(candidate).__mro__]
             for prefix, advice in _MARKERS.items():
                 if any(module.startswith(prefix) for module in modules):

@@ -7,7 +7,7 @@ from typing import Annotated, Generic, NewType, TypeVar
 
 import attrs
 import pytest
-from fastapi import Cookie, Depends, Header, Query, Security
+from fastapi import BackgroundTasks, Cookie, Depends, Header, Query, Request, Response, Security, UploadFile
 from pydantic import BaseModel
 from typing_extensions import TypeAliasType
 
@@ -233,6 +233,24 @@ def test_a_fastapi_marker_on_a_handler_fails_start_up(handler):
     text = startup_error(lambda app: app.add_handler(handler, topic="a"), lambda s: s.add_scoped(Connection))
     assert f"`marked` of {handler.__name__} has a" in text
     assert ("@requires" in text) == ("Depends marker" in text or "Security marker" in text)
+
+
+@pytest.mark.parametrize(
+    ("hint", "advice"),
+    [(Request, "HttpContext"), (Response, "HttpContext"), (BackgroundTasks, "MessageSender")],
+)
+def test_a_class_that_fastapi_would_fill_is_not_taken_for_a_forgotten_service(hint, advice):
+    async def handler(request: Order, theirs: hint) -> None: ...
+
+    text = startup_error(lambda app: app.add_handler(handler, topic="a"))
+    assert advice in text and "add_scoped" not in text
+
+
+@pytest.mark.parametrize("hint", [UploadFile, UploadFile | None, list[UploadFile]])
+def test_fastapis_upload_file_fails_start_up(hint):
+    async def handler(file: hint) -> None: ...
+
+    assert "benzene.Upload" in startup_error(lambda app: app.add_handler(handler, topic="a"))
 
 
 def test_a_fastapi_marker_on_a_factory_or_middleware_fails_start_up():
