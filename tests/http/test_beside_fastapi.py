@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from fastapi import Depends, FastAPI, Response
-from pydantic import BaseModel
+from fastapi import Depends, FastAPI, Form, Response
+from pydantic import BaseModel, Field
 
 from benzene import Result
 from benzene_hosting.http import HttpContext, HttpRoute
@@ -62,6 +62,38 @@ async def native_values() -> Values:
 async def native_commit(transaction: Annotated[Transaction, Depends(failing_commit)]) -> None: ...
 
 
+@api.post("/lone")
+@api.post("/named")
+async def native_lone(name: str) -> str:
+    return name
+
+
+@api.post("/later")
+async def native_later(a: int = 0, b: int = 0, account: Account | None = None) -> bool:
+    return account is not None
+
+
+@api.post("/blank")
+async def native_blank(note: Annotated[str, Form()] = "none") -> str:
+    return note
+
+
+async def lone(name: str) -> Result[str]:
+    return Result.ok(name)
+
+
+async def named(name: str = Field()) -> Result[str]:
+    return Result.ok(name)
+
+
+async def later(a: int = 0, b: int = 0, account: Account | None = None) -> Result[bool]:
+    return Result.ok(account is not None)
+
+
+async def blank(note: str = Field("none")) -> Result[str]:
+    return Result.ok(note)
+
+
 async def account(account: Account, context: HttpContext) -> Result[Account]:
     context.set_cookie("a", "b")
     return Result.ok(account)
@@ -76,7 +108,7 @@ async def commit(request: None, transaction: Transaction) -> None: ...
 
 def configure(app):
     app.services.add_scoped(Transaction, failing_commit)
-    for handler in (account, values, commit, nothing, crash):
+    for handler in (account, lone, named, later, blank, values, commit, nothing, crash):
         name = handler.__name__
         app.add_handler(handler, name).add_endpoint(HttpRoute("POST", f"/{name}", name))
 
@@ -96,6 +128,9 @@ VALID, JSON = {"user_id": 7}, {"content-type": "application/json"}
         ("/account", lambda: {"json": VALID, "headers": {"origin": "https://other.example"}}, [200, 403]),
         ("/account", lambda: {"json": VALID | {"more": "x" * 10 * 2**20}}, [200, 413]),
         ("/account/", dict, [307, 308]),
+        ("/lone?other=tea", dict, [422, 200]),
+        ("/named?other=tea", dict, [422, 422]),
+        ("/named?name=tea&other=x", dict, [200, 200]),
         ("/crash", dict, [500, 503]),
         ("/commit", dict, [200, 503]),
     ],
@@ -118,6 +153,14 @@ async def test_invalid_input():
     assert (their_error["loc"], our_error["field"]) == (["body", "user_id"], "/userId")
     assert their_error["msg"] == our_error["message"] == ours.json()["detail"]
     assert "seven" in theirs.text and "seven" not in ours.text
+
+
+async def test_an_optional_model_after_other_parameters():
+    assert [reply.json() for reply in await both("/later", json=VALID)] == [True, False]
+
+
+async def test_a_blank_text_field():
+    assert [reply.json() for reply in await both("/blank", data={"note": ""})] == ["none", ""]
 
 
 async def test_no_payload():
