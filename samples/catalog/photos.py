@@ -16,12 +16,7 @@ def as_jpeg(file: BinaryIO) -> bytes | None:
                 return None
             image.thumbnail((800, 800))
             upright = ImageOps.exif_transpose(image).convert("RGB")
-    except (
-        OSError,
-        SyntaxError,
-        ValueError,
-        Image.DecompressionBombError,
-    ):  # What Pillow raises for bad data.
+    except Exception:  # For damaged data Pillow raises almost anything, even TypeError.
         return None
     upright.save(jpeg := BytesIO(), "JPEG", comment=b"")
     return jpeg.getvalue()

@@ -126,6 +126,13 @@ async def test_a_photo_is_served_as_a_new_small_upright_jpeg(staff):
     assert (await staff.get("/products/2/photo")).status_code == 404
 
 
+def with_damaged_exif():
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker"})
+    # The text is given the tag of a number.
+    return picture(format="JPEG", exif=exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a"))
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -133,8 +140,9 @@ async def test_a_photo_is_served_as_a_new_small_upright_jpeg(staff):
         lambda: picture()[:60],
         lambda: picture(format="TIFF"),
         lambda: picture((8000, 7000), mode="1"),
+        with_damaged_exif,
     ],
-    ids=["svg", "cut short", "tiff", "too many pixels"],
+    ids=["svg", "cut short", "tiff", "too many pixels", "damaged"],
 )
 async def test_what_is_no_photo_is_refused(staff, make):
     photo = make()
