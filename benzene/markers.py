@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from functools import cache
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
 T = TypeVar("T")
+_MEANINGS = {"TypeAliasType": "__value__", "NewType": "__supertype__"}
 
 
 class _Body:
@@ -41,18 +42,23 @@ def header_fields(cls: Any) -> dict[str, str]:
 
 @cache
 def field_hints(cls: Any) -> dict[str, Any]:
-    """The annotations of a model, a dataclass, a TypedDict or a Struct. Any other class has none."""
+    """The annotations of a model, a dataclass, a TypedDict, a Struct or a NamedTuple. Any other class has none."""
     if issubclass(cls, BaseModel):
         cls.model_rebuild(raise_errors=False)  # A field may name a class that was defined after it.
         return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
-    if is_dataclass(cls) or hasattr(cls, "__required_keys__") or hasattr(cls, "__struct_fields__"):
+    is_record = hasattr(cls, "__required_keys__") or hasattr(cls, "__struct_fields__")
+    if is_record or is_dataclass(cls) or issubclass(cls, tuple):
         with suppress(NameError):  # The serializer reports it.
             return get_type_hints(cls, include_extras=True)
     return {}
 
 
-def parts_of(hint: Any) -> Iterator[Any]:
-    """A hint, and its arguments and notes at every depth."""
+def parts_of(hint: Any, within: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """A hint, and its arguments and notes at every depth, also behind a `type` statement or a `NewType`."""
     yield hint
     for argument in get_args(hint):
-        yield from parts_of(argument)
+        yield from parts_of(argument, within)
+    named = get_origin(hint) or hint
+    if (meaning := _MEANINGS.get(type(named).__name__)) and named not in within:
+        with suppress(NameError):  # The serializer reports it.
+            yield from parts_of(getattr(named, meaning), (*within, named))

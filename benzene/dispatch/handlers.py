@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Protocol, TypeVar, Union, get_args, get_orig
 from benzene.container.components import Component, mark
 from benzene.container.hints import EMPTY, class_of, name_of, open_aliases, union_members
 from benzene.container.node import Lifetime, Node
+from benzene.container.wrappers import wrappers_take
 from benzene.dispatch.header_fields import with_header_fields
 from benzene.dispatch.parameters import IsService, NamedParameters
 from benzene.errors import StartupError
-from benzene.markers import BODY
+from benzene.markers import BODY, FromHeader
 from benzene.results import Result
 from benzene.topics import RESERVED_PREFIX, Topic
 
@@ -75,11 +76,26 @@ class HandlerCode(Component):
         self.named = NamedParameters(
             self.signature, parameters if self._is_service else (), is_service or bool
         )
+        if misplaced := [p.name for p in parameters if isinstance(p.default, FromHeader)]:
+            raise StartupError(
+                f"`{misplaced[0]}` of the handler {self} has FromHeader as its default. Write "
+                '`Annotated[str, FromHeader("name")]`.'
+            )
         if not self.named.hints:
             return super()._choose(parameters, role, leading)
         if positional := [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]:
             raise StartupError(f"The handler {self} is given `{positional[0]}` by name. Remove the `/`.")
-        return [p for p in parameters if p.name in self.named.hints or p is parameters[0]]
+        chosen = [p for p in parameters if p.name in self.named.hints or p is parameters[0]]
+        names, for_self = [p.name for p in chosen], len(self.signature.parameters) - len(parameters)
+        # The container makes this check for a function that has services too.
+        if (chosen == parameters or not self.is_function) and not wrappers_take(
+            self.signature.function, for_self, names
+        ):
+            raise StartupError(
+                f"A decorator of the handler {self} does not take its parameters by name ({', '.join(names)}). "
+                "Give its wrapper *args and **kwargs, and pass them on."
+            )
+        return chosen
 
     def _node(self, lifetime: Lifetime) -> Node:
         node = super()._node(lifetime)

@@ -1,14 +1,16 @@
 """Fills the fields of a request that are marked `FromHeader`."""
 
+import inspect
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator
 
 from benzene.container.hints import class_of, name_of
 from benzene.context import current_context
 from benzene.errors import PayloadError, StartupError
-from benzene.markers import field_hints, header_fields, header_of, parts_of
+from benzene.markers import FromHeader, field_hints, header_fields, header_of, parts_of
 from benzene.results import Error, Result
 from benzene.serialization import Field, Leaf, Record, Shape, TypeShape, fold, reachable
 
@@ -17,10 +19,15 @@ def with_header_fields(request_type: Any) -> Any:
     """The type to read a request as. It is the request's own unless that has such fields."""
     cls = class_of(request_type)
     _refuse_nested(request_type, cls)
+    if cls:
+        _refuse_lookalikes(cls)
     if not (cls and (headers := header_fields(cls))):
         return request_type
     record = TypeShape(request_type).root
-    assert isinstance(record, Record)
+    if not isinstance(record, Record) or issubclass(cls, tuple):
+        raise StartupError(
+            f"{name_of(request_type)} may be read from a list or text, so it cannot have a FromHeader field."
+        )
     if any(map(_is_strict, reachable(record))):
         raise StartupError(
             f"{name_of(cls)} is strict, so it cannot have a FromHeader field. Read Context.headers."
@@ -30,6 +37,31 @@ def with_header_fields(request_type: Any) -> Any:
         raise StartupError(f"Two fields of {name_of(cls)} are from one header. Keep one.")
     spellings = {fold(key) for key, field in record.exact.items() if field.name in headers}
     return Annotated[request_type, BeforeValidator(partial(_fill, fields, spellings | {*map(fold, headers)}))]
+
+
+def _refuse_lookalikes(cls: type) -> None:
+    """A field that seems to be from a header or a cookie, and that the body would fill."""
+    hints = field_hints(cls)
+    defaults = {name: getattr(cls, name, None) for name in hints}
+    if issubclass(cls, BaseModel):
+        defaults = {
+            name: field if _is_fastapis(field) else field.default for name, field in cls.model_fields.items()
+        }
+        # Pydantic's own record of an annotation has lost the class of FastAPI's marker.
+        for base in reversed(cls.__mro__[: cls.__mro__.index(BaseModel)]):
+            with suppress(Exception):  # Postponed, it may be anything.
+                hints = hints | inspect.get_annotations(base, eval_str=True)
+    for name, default in defaults.items():
+        marks = (default, *parts_of(hints.get(name)))
+        if isinstance(default, FromHeader) or any(each is FromHeader or _is_fastapis(each) for each in marks):
+            raise StartupError(
+                f"The body would fill `{name}` of {name_of(cls)}. For a header, write "
+                '`Annotated[str, FromHeader("name")]`. For a cookie, read HttpContext.cookies.'
+            )
+
+
+def _is_fastapis(mark: object) -> bool:
+    return type(mark).__module__ == "fastapi.params" and type(mark).__name__ in ("Header", "Cookie")
 
 
 def _is_strict(shape: Shape) -> bool:

@@ -52,9 +52,11 @@ class NamedParameters:
             if name in marked
             or (_is_plain(hint) and not (name[0] == "_" or _is_key(hint) or is_service(hint)))
         }
+        # By that name it is the whole request, so what follows it are constants.
+        is_whole = parameters[0].name == "request" and plain and not marked
         if first is NoneType and marked:
             self.hints = plain
-        elif _is_plain(first) or _is_marked(first):
+        elif (_is_plain(first) and not is_whole) or _is_marked(first):
             is_file = Upload in parts_of(first) and parameters[0].name != "request"
             if plain or is_file or header_of(first) or isinstance(parameters[0].default, FieldInfo):
                 self.hints = {parameters[0].name: first, **plain}

@@ -6,14 +6,14 @@ import json
 from dataclasses import dataclass, field
 from datetime import date
 from enum import StrEnum
-from typing import Annotated, NewType
+from typing import Annotated, NamedTuple, NewType
 
 import fastapi
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
-from typing_extensions import TypedDict
+from pydantic import BaseModel, ConfigDict, Field, Json, SecretStr, field_validator, model_validator
+from typing_extensions import TypeAliasType, TypedDict
 
 from benzene import Body, Context, FromHeader, MessageSender, Result
 from benzene_hosting import HostBuilder, HostKind
@@ -189,6 +189,20 @@ async def unfilled(change: Change, dry_run: bool = False) -> None: ...
 async def query(limit: int = fastapi.Query(10)) -> None: ...
 async def header(limit: int, tenant: Annotated[str, fastapi.Header()]) -> None: ...
 async def body(limit: int, change: Annotated[Change, fastapi.Body()]) -> None: ...
+async def header_as_default(limit: int, tenant: str = FromHeader("x-tenant")) -> None: ...
+async def after_the_request(request: int, is_admin: bool = False) -> None: ...
+
+
+def by_position(function):
+    @functools.wraps(function)
+    async def wrapper(request, *more, **named):
+        return await function(request, *more, **named)
+
+    return wrapper
+
+
+@by_position
+async def wrapped(limit: int, offset: int = 0) -> None: ...
 
 
 @pytest.mark.parametrize(
@@ -203,6 +217,9 @@ async def body(limit: int, change: Annotated[Change, fastapi.Body()]) -> None: .
         (query, "Field(10, le=100)"),
         (header, "FromHeader"),
         (body, "Body[Model]"),
+        (header_as_default, "FromHeader as its default"),
+        (after_the_request, "fills `is_admin`"),
+        (wrapped, "does not take its parameters by name (limit, offset)"),
     ],
 )
 def test_what_cannot_work_fails_start_up_and_says_what_to_write(handler, words):
@@ -308,11 +325,71 @@ async def test_a_send_carries_a_marked_field_in_its_header():
     assert reply.payload == ["given", date(2027, 1, 2), False]
 
 
+Tenant = TypeAliasType("Tenant", Annotated[str, FromHeader("x-tenant")])
+AnEdit = TypeAliasType("AnEdit", Edit)
+
+
+async def test_an_alias_keeps_its_header():
+    class Report(BaseModel):
+        tenant: Tenant = "none"
+
+    async def report(request: Report) -> Result[str]:
+        return Result.ok(request.tenant)
+
+    for headers, tenant in (({}, "none"), ({"x-tenant": "north"}, "north")):
+        assert (await ask(report, method="POST", json={"tenant": "forged"}, headers=headers)).json() == tenant
+
+
+async def test_what_follows_a_parameter_named_request_is_a_constant():
+    async def count(request: dict[str, int], is_admin: bool = False) -> Result[list]:
+        return Result.ok([request, is_admin])
+
+    async with TestHost(startup(lambda app: app.add_handler(count, "a"))) as host:
+        assert (await host.invoke("a", {"isAdmin": 1})).payload == [{"isAdmin": 1}, False]
+
+
+class AsDefault(BaseModel):
+    tenant: str = FromHeader("x-tenant")
+
+
+@dataclass
+class Uncalled:
+    tenant: Annotated[str, FromHeader]
+
+
+class FastapiDefault(BaseModel):
+    tenant: str = fastapi.Header()
+
+
+class FastapiNote(BaseModel):
+    tenant: Annotated[str, fastapi.Cookie()]
+
+
+@pytest.mark.parametrize("declared", [AsDefault, Uncalled, FastapiDefault, FastapiNote])
+def test_a_field_that_only_seems_to_be_from_a_header_fails_start_up(declared):
+    assert "The body would fill `tenant`" in startup_error(
+        lambda app: app.add_handler(editing(declared), "a")
+    )
+
+
+class Pair(NamedTuple):
+    tenant: Tenant
+
+
+@pytest.mark.parametrize("declared", [Pair, Json[Edit]])
+def test_a_request_that_is_no_object_has_no_marked_field(declared):
+    assert "cannot have a FromHeader" in startup_error(lambda app: app.add_handler(editing(declared), "a"))
+
+
+class Aliased(BaseModel):
+    edit: AnEdit
+
+
 class Batch(BaseModel):
     edits: list[Edit]
 
 
-@pytest.mark.parametrize("declared", [Batch, list[Edit], Edit | None])
+@pytest.mark.parametrize("declared", [Batch, Aliased, list[Edit], Edit | None])
 def test_a_marked_field_that_the_body_would_fill_fails_start_up(declared):
     async def handler(request: declared) -> None: ...
 
