@@ -40,6 +40,8 @@ class NamedParameters:
         self.hints: dict[str, Any] = {}
         #: Those that look like fields, but follow a whole request and so only ever have their defaults.
         self.unfilled: list[str] = []
+        #: Those such as `change: Change | None = None` after plain data, with their models. FastAPI reads the body.
+        self.optional_models: dict[str, type] = {}
         #: The first, if it is plain data with a name of its own, and yet the whole request.
         self.lone: Parameter | None = None
         if not parameters or (first := _hint(signature, parameters[0])) is EMPTY:
@@ -67,6 +69,14 @@ class NamedParameters:
         else:
             self.unfilled = [name for name in plain if self._defaults[name] is not EMPTY]
         self._body = [name for name, hint in self.hints.items() if BODY in parts_of(hint)]
+        if (self.hints or self.lone) and not self._body:
+            self.optional_models = {
+                name: cls
+                for name, hint in later.items()
+                if name[0] != "_" and name not in self.hints and self._defaults[name] is not EMPTY
+                for cls in union_members(hint) or (hint,)
+                if isinstance(cls, type) and issubclass(cls, BaseModel)
+            }
 
     def model(self, topic: Topic, handler: object) -> type[BaseModel]:
         """The request's type. Raises `StartupError` if the parameters do not make one."""

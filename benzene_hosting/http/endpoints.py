@@ -77,11 +77,8 @@ def _note_forms(endpoint: Endpoint, versions: list[Target]) -> None:
 def _verify_parameters(host: Host, http: HttpSettings, route: HttpRoute, names: Sequence[str]) -> None:
     """The field that a misspelt parameter was meant for would keep its default, or be filled by the body."""
     target = host.expected_target(Topic(route.topic, route.version))
-    if target and (unfilled := target.handler.component.named.unfilled):
-        raise StartupError(
-            f"No request to {route} fills `{unfilled[0]}` of {target.handler}, because the first parameter is the "
-            "whole request. Mark that one Body[...], or drop it if it is None."
-        )
+    if target:
+        _refuse_unfilled(host, route, target)
     if target and len(set(names) - {"version"}) > 1:
         _refuse_bare_value(route, names, target)
     if not (names and target and (records := _closed_records(target.request_type))):
@@ -99,6 +96,22 @@ def _verify_parameters(host: Host, http: HttpSettings, route: HttpRoute, names: 
         if any(_resembles(name, other) or not _sees_context(host, http, target) for other in others):
             raise StartupError(f"{problem} The other fields are: {', '.join(others)}.")
         host.warnings.append(problem)
+
+
+def _refuse_unfilled(host: Host, route: HttpRoute, target: Target) -> None:
+    """A parameter that looks like the caller's input, and would only ever have its default."""
+    named = target.handler.component.named
+    if named.unfilled:
+        raise StartupError(
+            f"No request to {route} fills `{named.unfilled[0]}` of {target.handler}, because the first parameter "
+            "is the whole request. Mark that one Body[...], or drop it if it is None."
+        )
+    for name, model in named.optional_models.items():
+        if model not in host.services:
+            raise StartupError(
+                f"No request to {route} fills `{name}` of {target.handler}, and {name_of(model)} is not "
+                f"registered. Write Body[{name_of(model)}]. For an optional service, begin its name with `_`."
+            )
 
 
 def _refuse_bare_value(route: HttpRoute, names: Sequence[str], target: Target) -> None:

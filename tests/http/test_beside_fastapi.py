@@ -68,11 +68,6 @@ async def native_lone(name: str) -> str:
     return name
 
 
-@api.post("/later")
-async def native_later(a: int = 0, b: int = 0, account: Account | None = None) -> bool:
-    return account is not None
-
-
 @api.post("/blank")
 async def native_blank(note: Annotated[str, Form()] = "none") -> str:
     return note
@@ -84,10 +79,6 @@ async def lone(name: str) -> Result[str]:
 
 async def named(name: str = Field()) -> Result[str]:
     return Result.ok(name)
-
-
-async def later(a: int = 0, b: int = 0, account: Account | None = None) -> Result[bool]:
-    return Result.ok(account is not None)
 
 
 async def blank(note: str = Field("none")) -> Result[str]:
@@ -108,7 +99,7 @@ async def commit(request: None, transaction: Transaction) -> None: ...
 
 def configure(app):
     app.services.add_scoped(Transaction, failing_commit)
-    for handler in (account, lone, named, later, blank, values, commit, nothing, crash):
+    for handler in (account, lone, named, blank, values, commit, nothing, crash):
         name = handler.__name__
         app.add_handler(handler, name).add_endpoint(HttpRoute("POST", f"/{name}", name))
 
@@ -153,10 +144,6 @@ async def test_invalid_input():
     assert (their_error["loc"], our_error["field"]) == (["body", "user_id"], "/userId")
     assert their_error["msg"] == our_error["message"] == ours.json()["detail"]
     assert "seven" in theirs.text and "seven" not in ours.text
-
-
-async def test_an_optional_model_after_other_parameters():
-    assert [reply.json() for reply in await both("/later", json=VALID)] == [True, False]
 
 
 async def test_a_blank_text_field():
