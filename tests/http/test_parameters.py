@@ -12,7 +12,16 @@ import fastapi
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, Json, SecretStr, field_validator, model_validator
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    Json,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from typing_extensions import TypeAliasType, TypedDict
 
 from benzene import Body, Context, FromHeader, MessageSender, Result
@@ -195,6 +204,11 @@ async def test_an_optional_model_is_a_service_if_it_is_registered_or_its_name_is
         assert (await host.http.get("/x?amount=5&currency=USD")).json() == "5 EUR None"
 
 
+class ByPath(BaseModel):
+    tenant: Annotated[str, FromHeader("x-tenant")] = Field("", validation_alias=AliasPath("a", "b"))
+
+
+async def by_path(request: ByPath) -> None: ...
 async def two_bodies(a: Body[Change], b: Body[PlainChange]) -> None: ...
 async def list_body(order_id: int, lines: Body[list[int]]) -> None: ...
 async def same_name(lines: int, change: Body[Change]) -> None: ...
@@ -233,6 +247,7 @@ async def wrapped(limit: int, offset: int = 0) -> None: ...
         (unfilled, "fills `dry_run`"),
         (optional_body, "Write Body[Change]"),
         (optional_after_one, "Write Body[Change]"),
+        (by_path, "cannot have an AliasPath"),
         (query, "Field(10, le=100)"),
         (header, "FromHeader"),
         (body, "Body[Model]"),
