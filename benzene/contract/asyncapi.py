@@ -4,7 +4,9 @@ from types import NoneType
 
 from benzene.contract.document import Contract, Operation, in_order
 from benzene.contract.hashes import Json
+from benzene.contract.schemas import in_headers
 from benzene.contract.views import ReadAndWritten, free_id
+from benzene.serialization import Record
 
 
 def asyncapi_document(contract: Contract) -> Json:
@@ -54,14 +56,20 @@ class _Channels:
 def _message(
     contract: Contract, schemas: ReadAndWritten, operation: Operation | None, payload: object, *, read: bool
 ) -> Json:
-    message: Json = {}
+    side = schemas.read if read else schemas.written
+    shape = side.shape_of(payload)
+    fields = in_headers(shape) if operation else {}
+    headers = {header: side.field(field) for field, header in fields.items()}
+    required = [header for field, header in fields.items() if field.required and read]
     if operation and operation.topic.version:
-        header = contract.version_header
-        message["headers"] = {"type": "object", "properties": {header: {"const": operation.topic.version}}}
-        if not operation.default:
-            message["headers"]["required"] = [header]
-    if payload is not NoneType:
-        message["payload"] = (
-            schemas.reading(schemas.read.of(payload)) if read else schemas.written.of(payload)
-        )
-    return message
+        headers[contract.version_header] = {"const": operation.topic.version}
+        required += [contract.version_header] * (not operation.default)
+    message: Json = {}
+    if headers:
+        message["headers"] = {"type": "object", "properties": headers}
+        message["headers"] |= {"required": required} if required else {}
+    if fields and isinstance(shape, Record):
+        message["payload"] = side.record(shape, fields)
+    elif payload is not NoneType:
+        message["payload"] = side.describe(shape)
+    return schemas.reading(message) if read else message

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import Parameter
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -43,6 +44,12 @@ class Operation:
     description: str = ""
     scopes: Scopes = None
     route_notes: Mapping[Route, RouteNotes] = field(default_factory=dict)
+    #: False where nothing could give its response a `location`.
+    may_redirect: bool = True
+    #: Whether the request is a stream, and not just a list.
+    streams_request: bool = False
+    #: The handler's parameter, if it is the whole request and yet has a name that a query can give.
+    lone_parameter: Parameter | None = None
 
 
 @dataclass

@@ -13,8 +13,9 @@ from pydantic import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
+from benzene.content import Content
 from benzene.contract.components import PREFIX, Components, references
-from benzene.contract.hashes import Json, target
+from benzene.contract.hashes import Json, is_annotation, target
 from benzene.contract.messages import message_schema
 from benzene.contract.rules import ITEM_COUNTS, publishes_rules, rules_of
 from benzene.errors import StartupError
@@ -22,6 +23,12 @@ from benzene.markers import header_fields
 from benzene.serialization import JsonSerializer, Serializer, fold, naming_of, reachable
 from benzene.serialization.pydantic_internals import notes_of
 from benzene.serialization.shapes import ANY, Choice, Entries, Field, Items, Leaf, Record, Shape, TypeShape
+from benzene.upload import Upload
+
+#: On an object: the fields that headers fill, as another object, each member of which has `HEADER`.
+HEADERS, HEADER = "x-benzene-headers", "x-benzene-header"
+#: On the JSON form of a file: `Upload` or `Content`.
+FILE = "x-benzene-file"
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _LEAVES: dict[str, Json] = {
@@ -37,6 +44,8 @@ _LEAVES: dict[str, Json] = {
     **{kind: {"type": "string", "format": kind} for kind in ("uuid", "date", "time")},
 }
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_BOUNDS["multiple_of"] = "multipleOf"
+_MEMBER_COUNTS = {"min_length": "minProperties", "max_length": "maxProperties"}
 _JSON = JsonSerializer()
 
 
@@ -113,22 +122,28 @@ class Schemas:
             return {}
         self._within.append(shape)
         if isinstance(shape, Entries):
-            schema = {"type": "object", "additionalProperties": self.describe(shape.values)}
+            schema = self._entries(shape)
         else:
             schema = self._items(shape) if isinstance(shape, Items) else self._choice(shape)
         self._within.pop()
         return schema
 
     def record(self, record: Record, without: Collection[Field] = ()) -> Json:
-        in_headers = header_fields(record.cls) if record.cls and self._may_be_request() else {}
-        fields = [field for field in record.fields if field not in without and field.name not in in_headers]
+        headers = in_headers(record)
+        schema = self._object([field for field in record.fields if field not in (*without, *headers)])
+        if headers:
+            schema[HEADERS] = self._object(headers)
+            for field, header in headers.items():
+                schema[HEADERS]["properties"][field.wire][HEADER] = header
+        if record.cls in (Upload, Content):
+            schema[FILE] = record.cls.__name__
+        return schema
+
+    def _object(self, fields: Collection[Field]) -> Json:
         schema: Json = {"type": "object", "properties": {field.wire: self.field(field) for field in fields}}
         if required := [field.wire for field in fields if field.required]:
             schema["required"] = required
         return schema
-
-    def _may_be_request(self) -> bool:
-        return True  # One schema serves both directions.
 
     def field(self, field: Field) -> Json:
         shape, notes = field.shape, _notes(field)
@@ -148,7 +163,8 @@ class Schemas:
         outer = self._within, self._has_rules
         self._within, self._has_rules = [], publishes_rules(record.cls)
         schema = self.record(record) | _description(record.cls)
-        if (self._has_rules and record.extra == "forbid") or _declares_closed(record.cls):
+        declares_closed = _json_schema_extra(record.cls).get("additionalProperties") is False
+        if (self._has_rules and record.extra == "forbid") or declares_closed:
             schema["additionalProperties"] = False
         self._within, self._has_rules = outer
         return schema
@@ -183,6 +199,9 @@ class Schemas:
                 pass
         return {}
 
+    def _entries(self, entries: Entries) -> Json:
+        return {"type": "object", "additionalProperties": self.describe(entries.values)}
+
     def _items(self, items: Items) -> Json:
         kinds = [self.describe(each) for each in (*items.leading, items.rest) if each]
         common = kinds[0] if kinds and kinds.count(kinds[0]) == len(kinds) else {}
@@ -205,13 +224,11 @@ class JsonSchemas(Schemas):
     """JSON Schema 2020-12, with every rule that pydantic can express."""
 
     def record(self, record: Record, without: Collection[Field] = ()) -> Json:
-        schema = super().record(record, without)
+        left_out = (*without, *(() if self._writing else in_headers(record)))
+        schema = self._object([field for field in record.fields if field not in left_out])
         if record.extra == "forbid" and not self._writing:
             schema["additionalProperties"] = False
-        return schema
-
-    def _may_be_request(self) -> bool:
-        return not self._writing
+        return schema | _class_notes(record, {field.wire for field in left_out})
 
     def field(self, field: Field) -> Json:
         schema = self.describe(field.shape)
@@ -230,8 +247,15 @@ class JsonSchemas(Schemas):
         if leaf.kind == "timedelta":
             return {"type": "string", "examples": ["1.02:03:04"]}
         if leaf.kind == "bytes":
-            return {"type": "string", "contentEncoding": "base64"}
-        return self._from_pydantic(leaf)
+            return {"type": "string", "format": "byte", "contentEncoding": "base64"}
+        schema = self._from_pydantic(leaf)
+        if self._writing:
+            schema.pop("writeOnly", None)  # A secret is written, as a mask.
+        return schema
+
+    def _entries(self, entries: Entries) -> Json:
+        counts = {to: entries.node[key] for key, to in _MEMBER_COUNTS.items() if key in entries.node}
+        return super()._entries(entries) | counts
 
     def _items(self, items: Items) -> Json:
         schema: Json = {"type": "array"}
@@ -255,15 +279,40 @@ class JsonSchemas(Schemas):
         return {"anyOf": options} if len(options) > 1 else options[0]
 
 
-def _declares_closed(cls: Any) -> bool:
+def in_headers(shape: Shape | None) -> dict[Field, str]:
+    """The fields that are marked `FromHeader`, each with its header."""
+    if not (isinstance(shape, Record) and shape.cls and (headers := header_fields(shape.cls))):
+        return {}
+    return {field: headers[field.name] for field in shape.fields if field.name in headers}
+
+
+def _json_schema_extra(cls: Any) -> Json:
     extra = getattr(cls, "model_config", {}).get("json_schema_extra")
-    return isinstance(extra, dict) and extra.get("additionalProperties") is False
+    return extra if isinstance(extra, dict) else {}
+
+
+def _class_notes(record: Record, left_out: set[str]) -> Json:
+    """Its docstring, and what its `json_schema_extra` says that is no rule."""
+    extra = to_jsonable_python(_json_schema_extra(record.cls), fallback=str)
+    notes = {key: value for key, value in extra.items() if is_annotation(key)}
+
+    def fitted(example: Any) -> Any:
+        example = _in_wire_names(record, example)
+        return (
+            {k: v for k, v in example.items() if k not in left_out} if isinstance(example, dict) else example
+        )
+
+    if "example" in notes:  # OpenAPI 3.0's spelling
+        notes.setdefault("examples", [notes.pop("example")])
+    if isinstance(notes.get("examples"), list):
+        notes["examples"] = list(map(fitted, notes["examples"]))
+    return (_description(record.cls) if record.cls else {}) | notes
 
 
 def _notes(field: Field) -> Json:
     notes: Json = to_jsonable_python(notes_of(field.node), fallback=str)
     if isinstance(notes.get("examples"), list):
-        notes["examples"] = [_in_wire_names(field, example) for example in notes["examples"]]
+        notes["examples"] = [_in_wire_names(field.shape, example) for example in notes["examples"]]
     return notes
 
 
@@ -272,16 +321,18 @@ def _default(field: Field, serializer: Serializer) -> Json:
     if node.get("default_factory") in (list, dict):
         return {"default": node["default_factory"]()}
     with suppress(KeyError, TypeError, ValueError):
-        return {"default": _in_wire_names(field, json.loads(serializer.serialize(node["default"], Any)))}
+        return {
+            "default": _in_wire_names(field.shape, json.loads(serializer.serialize(node["default"], Any)))
+        }
     return {}
 
 
-def _in_wire_names(field: Field, value: Any) -> Any:
+def _in_wire_names(shape: Shape, value: Any) -> Any:
     if not (value and isinstance(value, dict | list)):
         return value
     from benzene.serialization.folding import respell  # It imports msgspec.
 
-    return respell(field.shape, value, ())
+    return respell(shape, value, ())
 
 
 def _omits_none(field: Field) -> bool:

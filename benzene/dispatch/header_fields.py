@@ -1,8 +1,8 @@
-"""Fills the fields of a request that are marked `FromHeader`."""
+"""The fields that are marked `FromHeader`: fills them in a request, and keeps them out of a body that is sent."""
 
 import inspect
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
@@ -12,7 +12,17 @@ from benzene.context import current_context
 from benzene.errors import PayloadError, StartupError
 from benzene.markers import FromHeader, field_hints, header_fields, header_of, parts_of
 from benzene.results import Error, Result
-from benzene.serialization import Field, Leaf, Record, Shape, TypeShape, fold, reachable
+from benzene.serialization import (
+    Field,
+    JsonSerializer,
+    Leaf,
+    Record,
+    Serializer,
+    Shape,
+    TypeShape,
+    fold,
+    reachable,
+)
 
 
 def with_header_fields(request_type: Any) -> Any:
@@ -66,6 +76,26 @@ def _refuse_lookalikes(cls: type) -> None:
 
 def _is_fastapis(mark: object) -> bool:
     return type(mark).__module__ == "fastapi.params" and type(mark).__name__ in ("Header", "Cookie")
+
+
+def without_header_fields(body: bytes, cls: type, serializer: Serializer) -> bytes:
+    if not (isinstance(serializer, JsonSerializer) and body.startswith(b"{")):
+        return body
+    import msgspec
+
+    names = {serializer.wire_name(cls, field.name, field.alias) for field in _written_header_fields(cls)}
+    members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])  # Raw, so that every digit is kept.
+    return msgspec.json.encode({name: value for name, value in members.items() if name not in names})
+
+
+@cache
+def _written_header_fields(cls: type) -> list[Field]:
+    shape = TypeShape(cls, writing=True).root
+    return (
+        [each for each in shape.fields if each.name in header_fields(cls)]
+        if isinstance(shape, Record)
+        else []
+    )
 
 
 def _is_strict(shape: Shape) -> bool:

@@ -98,7 +98,7 @@ class NamedParameters:
             )
         options: dict[str, Any] = {"__doc__": "", "__module__": __name__}
         if body and issubclass(body, BaseModel):
-            options["__base__"] = body
+            options |= {"__base__": body, "__doc__": vars(body).get("__doc__") or ""}
         elif body:
             fields |= _dataclass_fields(body)
             options["__validators__"] = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
+from benzene.dispatch.header_fields import without_header_fields
 from benzene.errors import PayloadError
 from benzene.headers import HeaderNames, Headers
 from benzene.ids import IdGenerator
@@ -56,6 +57,7 @@ class SendContext:
     has_own_trace = False
     #: While the send is traced: attributes for its span, which the transport may add to.
     span_attributes: dict[str, Any] | None = None
+    _has_header_fields = False
 
     def __init__(
         self,
@@ -94,10 +96,14 @@ class SendContext:
         if declared is Any and has_fields(type(message)):
             declared = type(message)
         with revealing_secrets():  # A mask would reach the peer as if it were the value.
-            return self.serializer.serialize(message, declared)
+            body = self.serializer.serialize(message, declared)
+        return (
+            without_header_fields(body, type(message), self.serializer) if self._has_header_fields else body
+        )
 
     def add_header_fields(self, headers: Mapping[str, str]) -> None:
-        """The receiver reads these fields of the message only from their headers."""
+        """These fields of the message travel only as headers, so that none ends up in a URL's query."""
+        self._has_header_fields = True
         values = {header: getattr(self.message, name) for name, header in headers.items()}
         shown = {k: v.get_secret_value() if hasattr(v, "get_secret_value") else v for k, v in values.items()}
         for header, text in Headers.of(to_jsonable_python(shown)).items():

@@ -1,6 +1,6 @@
 """What an HTTP binding declares of itself, since this package lies below the bindings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -41,8 +41,8 @@ class HttpPaths(NamedTuple):
     spec: str | None
     #: The application's code has moved one. A deployment may do that and keep the claim, but code may not.
     moved_in_code: bool
-    #: The key of the singleton that chooses a response's code.
-    status_codes: type[StatusCodes]
+    #: Gives what chooses a response's code, also for a host that is only described.
+    status_codes: Callable[[Host], StatusCodes]
     #: The statuses that the settings give a code.
     own_statuses: tuple[str, ...] = ()
 

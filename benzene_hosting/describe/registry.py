@@ -6,16 +6,19 @@ from collections.abc import Iterator, Mapping
 from types import GenericAlias, NoneType
 from typing import Any
 
-from benzene import Topic
+from benzene import Context, Scope, Topic
+from benzene.container.graph import closure
+from benzene.container.hints import class_of
 from benzene.contract import Contract, Operation, Route, RouteNotes
 from benzene.contract.hashes import Json
 from benzene.dispatch.versions import Target
+from benzene.markers import parts_of
 from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.describe.http import HttpEndpoint, HttpPaths, http_paths
 from benzene_hosting.describe.profile import self_assessment
 from benzene_hosting.describe.security import scopes_of, security_schemes
 from benzene_hosting.host import Host, SchemaName
-from benzene_hosting.parts import CallerCheck, Mount
+from benzene_hosting.parts import CallerCheck, Feature, Mount
 
 
 def contract_of(host: Host, *, types_only: bool = False) -> Contract:
@@ -33,7 +36,7 @@ def contract_of(host: Host, *, types_only: bool = False) -> Contract:
         schema_names=dict(host.services.instances(SchemaName)),
         identity={} if types_only else _identity(host),
         serializer=host.serializer,
-        to_code=host.singleton(http.status_codes).to_code if http else None,
+        to_code=http.status_codes(host).to_code if http else None,
         own_statuses=[name for each in host.services.instances(HttpPaths) for name in each.own_statuses],
         version_header=host.names.version,
         security_schemes=security_schemes(host, callers) if callers else {},
@@ -71,11 +74,28 @@ def _requests(
             _listed(target.response_item) or target.response_type,
             list(own),
             default=default is not None and default.handler.topic == topic,
+            streams_request=target.request_item is not None,
+            lone_parameter=target.lone_parameter,
             streams_response=target.response_item is not None,
             description=_description(target),
             scopes=scopes_of(callers.requirements_of(target.handler)) if callers else None,
             route_notes=own,
+            may_redirect=bool(own) and (_has_plain_middleware(host, callers) or _has_context(host, target)),
         )
+
+
+def _has_plain_middleware(host: Host, callers: CallerCheck | None) -> bool:
+    """Any but features and the check of callers. It may send a caller elsewhere from any route."""
+    middleware = (each for owner in (None, *host.find_parts(Mount)) for each in host.middleware_of(owner))
+    owners = (getattr(each, "__self__", each) for each in middleware)
+    return not all(isinstance(each, Feature) or each is callers for each in owners)
+
+
+def _has_context(host: Host, target: Target) -> bool:
+    """Whether the handler, or a service that it needs, could set a response's `location`."""
+    needed = closure(filter(None, [host.container.graph.nodes.get(target.handler.component.key)]))
+    classes = (class_of(part) or object for node in needed for part in parts_of(node.key))
+    return any(issubclass(cls, Context | Scope) for cls in classes)
 
 
 def _listed(item: Any) -> Any:

@@ -24,12 +24,11 @@ class Http(HttpSettings):
             for path in _PROFILE_PATHS
         )
         paths = (self.invoke_path, self.health_path, self.spec_path)
-        app.services.add_instance(HttpPaths, HttpPaths(*paths, moved, HttpStatusMapper, tuple(self.statuses)))
+        app.services.add_instance(HttpPaths, HttpPaths(*paths, moved, _status_mapper, tuple(self.statuses)))
         add_browser(app, self)
 
     def bind(self, host: Host) -> None:
-        if codes := read_statuses({http.section: http.statuses for http in host.find_parts(Http)}):
-            add_statuses(host.singleton(HttpStatusMapper), codes)
+        _status_mapper(host)
         carried = (header.name for header in host.services.instances(CarriedHeader))
         self.carried_headers = list(dict.fromkeys([*self.carried_headers, *carried]))
         self.service = HttpService(host, self)
@@ -44,3 +43,12 @@ class Http(HttpSettings):
 
     async def stop(self, grace: float) -> None:
         await self._server.stop(grace)
+
+
+def _status_mapper(host: Host) -> HttpStatusMapper:
+    """The application's mapper, once it has been given the `statuses` settings."""
+    codes = read_statuses({http.section: http.statuses for http in host.find_parts(Http)})
+    mapper: HttpStatusMapper = host.singleton(HttpStatusMapper)
+    if codes:
+        add_statuses(mapper, codes)
+    return mapper

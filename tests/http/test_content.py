@@ -547,6 +547,7 @@ async def test_a_union_answers_either_way_and_openapi_says_so():
         responses = (await http.get("/benzene/spec?type=openapi")).json()["paths"]["/it"]["get"]["responses"]
     assert "304" in responses
     assert responses["2XX"]["content"] == {
+        "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
         "*/*": {"schema": {"type": "string", "format": "binary"}},
         "application/json": {"schema": {"$ref": "#/components/schemas/Summary"}},
     }

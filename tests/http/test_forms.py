@@ -646,7 +646,7 @@ async def test_openapi_describes_the_form():
         return document["paths"][path]["post"]["requestBody"]["content"]
 
     assert list(content("/people")) == ["application/json"]
-    assert list(content("/albums/{album_id}")) == ["multipart/form-data", "application/json"]
+    assert list(content("/albums/{album_id}")) == ["multipart/form-data"]
     file = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
     form = content("/albums/{album_id}")["multipart/form-data"]["schema"]
     assert form["required"] == ["photo"]

@@ -156,7 +156,7 @@ async def test_openapi_lists_a_redirect_with_its_header_and_no_problem():
         return document["paths"]["/answer/{status}"]["post"]["responses"]
 
     listed = await responses(STATUSES)
-    assert list(listed) == ["2XX", "3XX", "4XX", "5XX"]
+    assert list(listed) == ["2XX", "204", "3XX", "4XX", "5XX"]
     assert ("content" in listed["3XX"], list(listed["3XX"]["headers"])) == (False, ["location"])
     assert "3XX" not in await responses({"gone": 410})
 

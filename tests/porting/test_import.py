@@ -55,6 +55,9 @@ def projects(tmp_path_factory):
     for sample in ("orders", "versioning"):
         sources[sample] = json.loads(succeeds(ROOT, "benzene_hosting", "spec", f"samples.{sample}"))
     as_is = ("--set", "benzene:serializer:naming=as_is")
+    sources["gallery"] = json.loads(
+        succeeds(ROOT, "benzene_hosting", "spec", "tests.contract.gallery", *as_is)
+    )
     snake = json.loads(succeeds(ROOT, "benzene_hosting", "spec", "samples.orders", *as_is))
     sources["snake"] = snake | {"service": "snake"}
     folders = {name: tmp_path_factory.mktemp(name) for name in sources}
@@ -63,7 +66,7 @@ def projects(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["dotnet", "awkward", "inexact", "empty", "billing", "orders", "versioning", "snake"]
+    "name", ["dotnet", "awkward", "inexact", "empty", "billing", "orders", "versioning", "snake", "gallery"]
 )
 def test_a_project_passes_its_checks(projects, name):
     folder, report = projects[name]

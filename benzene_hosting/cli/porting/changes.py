@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from benzene.contract.hashes import PARTS, Json, is_annotation
+from benzene.contract.schemas import FILE, HEADER
 from benzene.serialization import fold
 from benzene_hosting.cli.porting.document import topic_of
 from benzene_hosting.cli.porting.schemas import Resolver, View, enum_names, options, tags
@@ -76,9 +77,8 @@ def _entry_changes(
     yield from ((False, after[key], "was added") for key in after if key not in before)
     for part in PARTS[kind]:
         if part in was and part in now:
-            inbound = part == "request"
-            for found in _Comparison(old, new, inbound).of(was[part], now[part], part):
-                yield found.narrows if inbound else found.widens, found.where, found.what
+            for found in _Comparison(old, new, part).of(was[part], now[part], part):
+                yield found.narrows if part == "request" else found.widens, found.where, found.what
         elif part in was or part in now:
             yield part in was, part, "was removed" if part in was else "was added"
 
@@ -96,8 +96,8 @@ def _routes(entry: Json) -> dict[str, str]:
 class _Comparison:
     """Visits each pair of types once, by its shortest path, so it ends on recursive ones."""
 
-    def __init__(self, old: _Side, new: _Side, inbound: bool) -> None:
-        self._old, self._new, self._inbound = old, new, inbound
+    def __init__(self, old: _Side, new: _Side, part: str) -> None:
+        self._old, self._new, self._part, self._inbound = old, new, part, part == "request"
         self._pending: deque[tuple[Json, Json, str]] = deque()
 
     def of(self, before: Json, after: Json, where: str) -> Iterator[_Difference]:
@@ -136,6 +136,7 @@ class _Comparison:
             yield _Difference(where, f"was {_label(was)}, is now {_label(now)}", narrows, widens)
             if narrows and widens:
                 return
+        yield from _files(was.schema.get(FILE), now.schema.get(FILE), where)
         yield from _values(was.schema, now.schema, where)
         yield from _meanings(was.schema, now.schema, where)
         yield from _formats(was.schema.get("format"), now.schema.get("format"), where)
@@ -155,15 +156,15 @@ class _Comparison:
         self._pending.append((before, after, where))
 
     def _properties(self, was: Json, now: Json, where: str) -> Iterator[_Difference]:
-        before, after = was.get("properties", {}), now.get("properties", {})
-        for name in before | after:
-            at = f"{where}.{name}"
-            needed = name in before and self._is_needed(self._old, was, name)
-            needs = name in after and self._is_needed(self._new, now, name)
-            if name not in after:
+        before, after = self._places(was), self._places(now)
+        for place in before | after:
+            at = where + place
+            needed = place in before and self._is_needed(self._old, was, before[place])
+            needs = place in after and self._is_needed(self._new, now, after[place])
+            if place not in after:
                 # In a request too: what a caller sends would be dropped, as when a member is renamed.
                 yield _Difference(at, "was removed", True, True)
-            elif name not in before:
+            elif place not in before:
                 what = "was added, and is required" if needs and self._inbound else "was added"
                 yield _Difference(at, what, narrows=needs)
             else:
@@ -171,7 +172,15 @@ class _Comparison:
                     yield _Difference(
                         at, "is now required" if needs else "is no longer required", needs, needed
                     )
-                self._follow(before[name], after[name], at)
+                self._follow(was["properties"][before[place]], now["properties"][after[place]], at)
+
+    def _places(self, record: Json) -> dict[str, str]:
+        """The members, by where they travel. A response has them all in its body."""
+        places = {}
+        for name, member in record.get("properties", {}).items():
+            header = member.get(HEADER) if self._part != "response" else None
+            places[f" header {header.lower()}" if header else f".{name}"] = name
+        return places
 
     def _is_needed(self, side: _Side, record: Json, name: str) -> bool:
         return side.must_be_sent(record, name) if self._inbound else name in record.get("required", ())
@@ -201,6 +210,13 @@ def _label(view: View) -> str:
 def _likeness(one: View, other: View) -> tuple[bool, float, bool]:
     mine, theirs = (set(each.schema.get("properties", ())) for each in (one, other))
     return one.schema == other.schema, len(mine & theirs) / (len(mine | theirs) or 1), one.name == other.name
+
+
+def _files(was: str | None, now: str | None, where: str) -> Iterator[_Difference]:
+    """Their JSON is alike. But only an `Upload` comes from a form, and a whole `Content` is a raw body."""
+    if was != now:
+        what = f"was {was or 'a plain object'}, is now {now or 'a plain object'}"
+        yield _Difference(where, what, was == "Upload", where == "response" and "Content" in (was, now))
 
 
 def _values(was: Json, now: Json, where: str) -> Iterator[_Difference]:

@@ -15,7 +15,7 @@ def client_source(document: Json) -> str:
     methods = [_method(entry, models, names) for entry in document["requests"]]
     return tidy(f'''"""Written by `benzene client`. To change it, run that again."""
 
-{MODEL_IMPORTS}
+{MODEL_IMPORTS}{models.imports}
 from collections.abc import Coroutine, Mapping
 from benzene import MessageSender, Result
 from benzene.outbound import returns_a_coroutine

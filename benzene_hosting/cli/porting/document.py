@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -12,6 +12,7 @@ from benzene import Topic
 from benzene.contract import contract_hash, registration_hash
 from benzene.contract.components import PREFIX
 from benzene.contract.hashes import PARTS, Json, target
+from benzene.contract.schemas import FILE, HEADER, HEADERS
 from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.cli.porting.dotnet import is_early, use_wire_names
 from benzene_hosting.cli.porting.schemas import Resolver, children
@@ -69,6 +70,9 @@ class _Schema(_Strict):
     max_items: int = Field(0, ge=0, lt=2**63)
     min_properties: int = 0
     max_properties: int = 0
+    headers: "_Schema" = Field(default_factory=dict, validation_alias=HEADERS)  # type: ignore[assignment]
+    header: str = Field("", validation_alias=HEADER)
+    file: Literal["Upload", "Content"] = Field("Upload", validation_alias=FILE)
 
 
 class _Mapping(_Strict):

@@ -1,9 +1,11 @@
 """A small valid request for a schema, for the tests of a new project."""
 
+import json
 import math
 from typing import Any
 
 from benzene.contract.hashes import Json
+from benzene.contract.schemas import HEADER
 from benzene_hosting.cli.porting.patterns import linear_test
 from benzene_hosting.cli.porting.schemas import Resolver, options
 
@@ -57,6 +59,13 @@ def example(schema: Json, resolver: Resolver, within: frozenset[int] = frozenset
     if len(repr(value)) > _MAX_SIZE:
         raise NoExample
     return value
+
+
+def take_headers(request: Any, schema: Json) -> dict[str, str]:
+    """Take out of an example the members that headers fill."""
+    members = schema.get("properties", {}).items() if isinstance(request, dict) else ()
+    values = {each[HEADER]: request.pop(name, None) for name, each in members if HEADER in each}
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in values.items() if v is not None}
 
 
 def _text(schema: Json) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from copy import deepcopy
 
 from benzene.contract.hashes import Json
+from benzene.contract.schemas import FILE, HEADER
 from benzene.serialization import camel
-from benzene_hosting.cli.porting.document import payloads
+from benzene_hosting.cli.porting.document import closure, payloads
 from benzene_hosting.cli.porting.names import Names
 from benzene_hosting.cli.porting.patterns import linear_test
 from benzene_hosting.cli.porting.plan import Member, Model, Plan
+from benzene_hosting.cli.porting.schemas import descendants
 from benzene_hosting.cli.porting.tools import generate_classes, require_tools
 
 #: What annotations can name besides the models. Formatting drops the imports that a file does not use.
@@ -45,7 +47,10 @@ class Models:
     def __init__(self, document: Json, *kinds: str, reserved: Iterable[str], rules: bool) -> None:
         require_tools()
         self._is_client = not rules
-        names = Names([*_IMPORTED.split(), *_MARKS, *reserved], suffix="Model")
+        ours = _from_benzene(document, *kinds)
+        #: What annotations can name besides the models and `TYPE_IMPORTS`.
+        self.imports = "".join(f"from benzene import {name}\n" for name in ours)
+        names = Names([*_IMPORTED.split(), *_MARKS, *ours, *reserved], suffix="Model")
         uses = list(payloads(document, *kinds))
         plan = Plan(document, *kinds, names=names, rules=rules)
         # Each payload is a field of one more class, from which we take the annotations.
@@ -57,12 +62,13 @@ class Models:
         module = ast.parse(generate_classes(plan.schemas | {_HOLDER: holder}) if held else "")
         found = {node.name: node for node in module.body if isinstance(node, ast.ClassDef)}
         restore = _Annotations(plan, module)
-        classes = {key: restore.visit(node) for key, node in found.items() if key in plan.models}
+        own = {key: model for key, model in plan.models.items() if not model.is_file}
+        classes = {key: restore.visit(node) for key, node in found.items() if key in own}
         annotations = (
             [ast.unparse(restore.visit(f.annotation)) for f in _fields(found[_HOLDER])] if held else []
         )
         self._types = {(id(e), part): text for (e, part), text in zip(uses, annotations, strict=True)}
-        self.classes = list(plan.models.values())
+        self.classes = list(own.values())
         self._marks: set[str] = set()
         for key, node in classes.items():
             self._finish(node, plan.models[key])
@@ -102,6 +108,8 @@ class Models:
         elif self._is_client and member.name != member.wire:
             options["serialization_alias"] = repr(member.wire)  # The caller's own naming may be as_is.
         texts = [kind, f"Field({', '.join(map('='.join, options.items()))})"] if options else [kind]
+        if member.header:
+            texts.append(f"FromHeader({member.header!r})")
         # Where the default is a value, leaving out a None would turn it into that value.
         if not member.required and (member.default == "None" or not member.nullable):
             texts.append("OPTIONAL" if member.nullable else "OMIT_NONE")
@@ -138,6 +146,17 @@ class _Annotations(ast.NodeTransformer):
                 source = repr(text) if linear_test(text) else f"re.compile({text!r})"
                 return ast.keyword("pattern", ast.parse(source, mode="eval").body)
         return node
+
+
+def _from_benzene(document: Json, *kinds: str) -> list[str]:
+    """Only the names that are needed, so that any other document's own `Content` keeps its name."""
+    roots = [
+        *closure(document, *kinds).values(),
+        *(entry[part] for entry, part in payloads(document, *kinds)),
+    ]
+    schemas = list(descendants(roots))
+    files = {schema[FILE] for schema in schemas if FILE in schema}
+    return sorted(files) + ["FromHeader"] * any(HEADER in schema for schema in schemas)
 
 
 def _parts(annotation: ast.expr) -> tuple[str, dict[str, str]]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from benzene.contract.components import PREFIX
 from benzene.contract.hashes import Json
+from benzene.contract.schemas import FILE, HEADER
 from benzene.serialization import camel
 from benzene_hosting.cli.porting.document import closure, resolver_for
 from benzene_hosting.cli.porting.dotnet import are_flags, is_early, may_be_dotnet
@@ -32,6 +33,8 @@ class Member:
     nullable: bool = False
     #: If it is a discriminator, the values that select this class.
     tags: list[str] = field(default_factory=list)
+    #: The header that fills it, if one does.
+    header: str = ""
 
 
 @dataclass
@@ -45,6 +48,8 @@ class Model:
     config: dict[str, Any] = field(default_factory=dict)
     has_rules: bool = False
     is_flags: bool = False
+    #: It is Benzene's `Upload` or `Content`, and needs no class.
+    is_file: bool = False
 
 
 class Plan:
@@ -134,9 +139,12 @@ class Plan:
         if id(view.schema) not in self._keys:
             key = f"Model{len(self.models)}x"
             self._keys[id(view.schema)] = key, view.schema
-            self.models[key] = model = Model(self._names.claim(pascal(view.name or hint, "Model")), view.name)
+            name = view.schema.get(FILE) or self._names.claim(pascal(view.name or hint, "Model"))
+            self.models[key] = model = Model(name, view.name, is_file=FILE in view.schema)
             self.schemas[key] = _description(view.schema)
-            if _is_enum(view):
+            if model.is_file:
+                self.schemas[key] |= {"type": "object", "additionalProperties": False}
+            elif _is_enum(view):
                 model.values = _enum_members(view.schema)
                 values = list(model.values.values())
                 model.is_flags = self._dotnet and are_flags(values)
@@ -159,7 +167,8 @@ class Plan:
             if wire == tag:
                 model.members.append(Member(name, wire, default=repr(values[0]), tags=values))
             else:
-                model.members.append(Member(name, wire, default, required, view.nullable))
+                header = properties[wire].get(HEADER, "")
+                model.members.append(Member(name, wire, default, required, view.nullable, header=header))
             if camel(name) != wire:
                 model.config["validate_by_name"] = True
         self._configure_extras(model, schema)
@@ -180,7 +189,7 @@ class Plan:
         if "default" not in view.notes:
             return None
         value = view.notes["default"]
-        if _is_enum(view):
+        if _is_enum(view) and FILE not in view.schema:
             model = self.models[self._keys[id(view.schema)][0]]
             return next((f"{model.name}.{name}" for name, v in model.values.items() if v == value), None)
         if not plain:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from benzene.contract.hashes import Json, target
+from benzene.contract.schemas import HEADERS
 
 _COMBINED = ("allOf", "anyOf", "oneOf")
 _IMPLIED_TYPES = {"properties": "object", "additionalProperties": "object", "items": "array"}
@@ -14,17 +15,17 @@ _NOT_INHERITED = ("anyOf", "oneOf", "discriminator", "description", "nullable")
 
 
 def children(schema: Json) -> list[Json]:
-    found = [schema.get(key) for key in ("items", "additionalProperties", "not")]
+    found = [schema.get(key) for key in ("items", "additionalProperties", "not", HEADERS)]
     found += schema.get("properties", {}).values()
     found += [member for key in _COMBINED for member in schema.get(key, ())]
     return [each for each in found if isinstance(each, dict)]
 
 
-def _descendants(schemas: Iterable[Json]) -> Iterator[Json]:
+def descendants(schemas: Iterable[Json]) -> Iterator[Json]:
     """These schemas and all that are written inside them."""
     for schema in schemas:
         yield schema
-        yield from _descendants(children(schema))
+        yield from descendants(children(schema))
 
 
 def tags(schema: Json) -> dict[str, str]:
@@ -73,7 +74,7 @@ class Resolver:
     def tagged(self) -> dict[int, tuple[str, list[str]]]:
         """By the id of a type's schema: its discriminator's name, and the values that select the type."""
         found: dict[int, tuple[str, list[str]]] = {}
-        for union in _descendants(self._roots):
+        for union in descendants(self._roots):
             wire = union.get("discriminator", {}).get("propertyName")
             for value, name in tags(union).items() if wire else ():
                 schema = self.view(self._components.get(name, {})).schema
@@ -101,14 +102,16 @@ class Resolver:
         return View({}, name, nullable, notes)  # References that go round in a circle say nothing.
 
     def _merge(self, schema: Json) -> Json:
-        if "allOf" not in schema:
+        """With its inherited members, and those that headers fill, among its own."""
+        if "allOf" not in schema and HEADERS not in schema:
             return schema
         if id(schema) not in self._merged:
             self._merged[id(schema)] = schema, {}  # what a type that extends itself inherits
-            bases = [self.view(member).schema for member in schema["allOf"]]
+            bases = [self.view(member).schema for member in schema.get("allOf", ())]
             parts = [{k: v for k, v in base.items() if k not in _NOT_INHERITED} for base in bases] + [schema]
-            merged = {key: value for part in parts for key, value in part.items() if key != "allOf"}
-            if "properties" in merged:
+            merged = {k: v for part in parts for k, v in part.items() if k not in ("allOf", HEADERS)}
+            parts.append(schema.get(HEADERS, {}))
+            if any("properties" in part for part in parts):
                 merged["properties"] = {k: v for part in parts for k, v in part.get("properties", {}).items()}
                 merged["required"] = sorted({name for part in parts for name in part.get("required", ())})
             self._merged[id(schema)] = schema, merged

@@ -13,7 +13,7 @@ from benzene import StartupError, Topic
 from benzene.contract.hashes import PARTS, Json, utf16
 from benzene_hosting.cli.porting.document import DocumentError, include_topics, resolver_for, topic_of
 from benzene_hosting.cli.porting.dotnet import may_be_dotnet
-from benzene_hosting.cli.porting.examples import NoExample, example
+from benzene_hosting.cli.porting.examples import NoExample, example, take_headers
 from benzene_hosting.cli.porting.mismatches import Mismatch, mismatches
 from benzene_hosting.cli.porting.models import MODEL_IMPORTS, TYPE_IMPORTS, Models
 from benzene_hosting.cli.porting.names import Names, pascal, snake
@@ -82,7 +82,8 @@ class _ProjectFiles:
         reserved = [*self._handlers.values(), "AppBuilder"]
         self._models = Models(document, *PARTS, reserved=reserved, rules=True)
         names_used = ", ".join(model.name for model in self._models.classes)
-        self._imports = TYPE_IMPORTS + (f"from .models import {names_used}\n" if names_used else "")
+        self._imports = TYPE_IMPORTS + self._models.imports
+        self._imports += f"from .models import {names_used}\n" if names_used else ""
         self._routes: dict[Hashable, list[Topic]] = {}
         # A document does not say which version is the default. .NET takes the greatest.
         topics = sorted(self._handlers, key=lambda topic: utf16(topic.version))
@@ -102,7 +103,7 @@ class _ProjectFiles:
         identity = {"Name": self._document["service"], "Description": self._document.get("description")}
         service = {key: text for key, text in identity.items() if text}
         files["appsettings.json"] = json.dumps({"Benzene": {"Service": service}}, indent=2) + "\n"
-        files[f"{package}/models.py"] = tidy(f"{MODEL_IMPORTS}\n\n{models.source}\n")
+        files[f"{package}/models.py"] = tidy(f"{MODEL_IMPORTS}{models.imports}\n\n{models.source}\n")
         files[f"{package}/handlers.py"] = tidy(
             '"""A handler for each topic and version. Ask for its dependencies in `__init__`."""\n'
             "from benzene import Result, message\nfrom benzene_hosting.http import http_endpoint\n"
@@ -174,11 +175,13 @@ class _ProjectFiles:
         resolver, names, tests = resolver_for(self._document, *PARTS), Names(), []
         for entry in self._document["requests"]:
             topic, skip = topic_of(entry), ""
+            sent = {"benzene-version": topic.version} if topic.version else {}
             try:
                 request = example(entry["request"], resolver)
+                sent |= take_headers(request, resolver.view(entry["request"]).schema)
             except NoExample:
                 request, skip = {}, '@pytest.mark.skip(reason="Write a request that fits the rules.")\n'
-            headers = f", {{'benzene-version': {topic.version!r}}}" if topic.version else ""
+            headers = f", {sent!r}" if sent else ""
             tests.append(f"""
 {skip}async def test_{names.claim(snake(" ".join(topic), "topic"))}_answers(benzene_host: TestHost) -> None:
     result = await benzene_host.invoke({topic.id!r}, {request!r}{headers})
