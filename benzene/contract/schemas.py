@@ -29,6 +29,8 @@ from benzene.upload import Upload
 HEADERS, HEADER = "x-benzene-headers", "x-benzene-header"
 #: On the JSON form of a file: `Upload` or `Content`.
 FILE = "x-benzene-file"
+#: On a union that may be a file, which the dialect calls any value: the schema that it really has.
+UNION = "x-benzene-union"
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _LEAVES: dict[str, Json] = {
@@ -209,7 +211,9 @@ class Schemas:
 
     def _choice(self, choice: Choice) -> Json:
         if len(choice.options) > 1:
-            return {}
+            if not any(isinstance(each, Record) and each.cls in (Upload, Content) for each in choice.options):
+                return {}
+            return {UNION: {"anyOf": list(map(self.describe, choice.options)), "nullable": choice.nullable}}
         schema = self.describe(option := choice.options[0])
         if not (choice.nullable and schema):
             return schema

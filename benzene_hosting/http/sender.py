@@ -4,6 +4,7 @@ from dataclasses import field
 from typing import Any
 
 from benzene import Content, Result, SendContext, StartupError, Topic
+from benzene.container.hints import union_members
 from benzene.errors import Problems
 from benzene_hosting.host import Host
 from benzene_hosting.http.asgi import NO_CONTENT
@@ -68,9 +69,9 @@ class HttpSender(HttpClient):
         if body is not None and "content-type" not in self._fixed:
             headers.setdefault("content-type", send.serializer.content_type)
         code, reply = await self.request(send, route.method, target, headers, body)
-        if send.response_type in _RAW:
-            return self._read_raw(send, code, reply)
         kind = send.reply_headers.get("content-type", "").lower()
+        if send.response_type in _RAW or _is_raw_option(kind, send):
+            return self._read_raw(send, code, reply)
         if code != 304 and kind.startswith("application/x-ndjson"):
             lines = (line for line in reply.splitlines() if line.strip())
             return self.read_response(send, code, b"[%b]" % b",".join(lines))
@@ -105,6 +106,13 @@ class EnvelopeSender(HttpClient):
             carrier.update((name, send.headers[name]) for name in self._carried if name in send.headers)
         code, reply = await self.request(send, "POST", self._target, carrier, send.envelope())
         return send.read_envelope(reply, refused=code >= 300) or self.read_response(send, code, reply)
+
+
+def _is_raw_option(content_type: str, send: SendContext) -> bool:
+    """For a `response_type` such as `Content | Summary`: whether this reply is the content."""
+    if not content_type or (_is_ours(content_type, send) and "content-disposition" not in send.reply_headers):
+        return False
+    return Content in union_members(send.response_type)
 
 
 def _is_ours(content_type: str, send: SendContext) -> bool:

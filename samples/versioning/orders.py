@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Annotated
+
+from pydantic import Field
 
 from benzene import Result, message
 from benzene_hosting.http import http_endpoint
@@ -22,8 +25,8 @@ class OrderV1:
 class CreateOrderV2:
     first_name: str
     last_name: str
-    quantity: int
-    unit_price: Decimal
+    quantity: Annotated[int, Field(ge=0, le=1_000_000)]
+    unit_price: Annotated[Decimal, Field(ge=0, le=1_000_000)]
 
 
 @dataclass

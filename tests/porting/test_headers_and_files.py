@@ -64,6 +64,31 @@ async def test_a_client_sends_headers_and_files_and_reads_content(generate, over
             assert (await client.album_latest(None)).status == "see-other"
 
 
+class Summary(BaseModel):
+    pages: int
+
+
+@pytest.mark.parametrize("over", ["routes", "envelopes"])
+async def test_a_client_reads_either_side_of_a_union_with_content(generate, over):  # noqa: F811
+    payloads = [Content(b"a,b", "a/b"), Content(b"[]", "application/json", "a.json"), Summary(pages=2), None]
+
+    async def export(request: int) -> Result[Content | Summary | None]:
+        return Result.ok(payloads[request])
+
+    def configure(app):
+        app.add_handler(export, "export").add_endpoint(HttpRoute("POST", "/", "export"))
+        app.mount(Http(port=0, invoke_topics=["*"]))
+
+    async with HostBuilder(startup(configure)).build("server") as peer:
+        module = generate(describe(peer))
+        sender = (HttpSender if over == "routes" else EnvelopeSender)(url=url_of(peer))
+        caller = HostBuilder(startup(lambda app: app.route_outbound("*", to=sender))).build("in-process")
+        async with caller, caller.scope() as scope:
+            client = module.AppClient(await scope.get(MessageSender))
+            read = [(await client.export(at)).payload for at in range(4)]
+    assert read == [*payloads[:2], module.Summary(pages=2), None]
+
+
 @pytest.mark.parametrize("method", ["GET", "POST"])
 async def test_a_header_field_is_sent_in_neither_the_query_nor_the_body(method):
     class Find(BaseModel):
@@ -87,6 +112,7 @@ async def test_a_header_field_is_sent_in_neither_the_query_nor_the_body(method):
 
 def test_the_client_passes_strict_mypy(generate, tmp_path):  # noqa: F811
     generate(describe(gallery()))
+    generate(contract(create_model("A", a=Upload | str), Content | Summary | None), name="unions")
     for command in (["ruff", "check"], ["mypy", "--strict", "."]):
         variables = {**os.environ, "MYPYPATH": str(ROOT)}
         done = subprocess.run(
@@ -168,6 +194,8 @@ def test_diff_knows_what_breaks_a_request(tmp_path, name):
 def test_diff_knows_that_content_is_a_raw_body_only_as_the_whole_response(tmp_path):
     assert breaks(tmp_path, contract(None, Upload), contract(None, Content))
     assert breaks(tmp_path, contract(None, Content), contract(None, Upload))
+    assert breaks(tmp_path, contract(None, Summary), contract(None, Content | Summary))
+    assert not breaks(tmp_path, contract(None, Content | Summary), contract(None, Content))
     assert not breaks(tmp_path, contract(None, list[Upload]), contract(None, list[Content]))
 
 

@@ -12,7 +12,7 @@ from benzene import Topic
 from benzene.contract import contract_hash, registration_hash
 from benzene.contract.components import PREFIX
 from benzene.contract.hashes import PARTS, Json, target
-from benzene.contract.schemas import FILE, HEADER, HEADERS
+from benzene.contract.schemas import FILE, HEADER, HEADERS, UNION
 from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.cli.porting.dotnet import is_early, use_wire_names
 from benzene_hosting.cli.porting.schemas import Resolver, children
@@ -71,6 +71,7 @@ class _Schema(_Strict):
     min_properties: int = 0
     max_properties: int = 0
     headers: "_Schema" = Field(default_factory=dict, validation_alias=HEADERS)  # type: ignore[assignment]
+    union: "_Schema" = Field(default_factory=dict, validation_alias=UNION)  # type: ignore[assignment]
     header: str = Field("", validation_alias=HEADER)
     file: Literal["Upload", "Content"] = Field("Upload", validation_alias=FILE)
 

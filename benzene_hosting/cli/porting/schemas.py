@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from benzene.contract.hashes import Json, target
-from benzene.contract.schemas import HEADERS
+from benzene.contract.schemas import HEADERS, UNION
 
 _COMBINED = ("allOf", "anyOf", "oneOf")
 _IMPLIED_TYPES = {"properties": "object", "additionalProperties": "object", "items": "array"}
@@ -15,7 +15,7 @@ _NOT_INHERITED = ("anyOf", "oneOf", "discriminator", "description", "nullable")
 
 
 def children(schema: Json) -> list[Json]:
-    found = [schema.get(key) for key in ("items", "additionalProperties", "not", HEADERS)]
+    found = [schema.get(key) for key in ("items", "additionalProperties", "not", HEADERS, UNION)]
     found += schema.get("properties", {}).values()
     found += [member for key in _COMBINED for member in schema.get(key, ())]
     return [each for each in found if isinstance(each, dict)]
@@ -94,6 +94,9 @@ class Resolver:
             notes = {key: schema[key] for key in noted if key in schema} | notes
             if "$ref" in schema:
                 schema = self._components[name := target(schema)]
+                continue
+            if UNION in schema:
+                schema = schema[UNION]
                 continue
             nullable |= schema.get("nullable", False) or None in schema.get("enum", ())
             if not _only_wraps(schema):
