@@ -23,6 +23,7 @@ from benzene.serialization import (
     fold,
     reachable,
 )
+from benzene.serialization.names import fields_of
 
 
 def with_header_fields(request_type: Any) -> Any:
@@ -43,10 +44,11 @@ def with_header_fields(request_type: Any) -> Any:
             f"{name_of(cls)} is strict, so it cannot have a FromHeader field. Read Context.headers."
         )
     fields = {headers[field.name]: field for field in record.fields if field.name in headers}
-    if by_path := [f.name for f in fields.values() if isinstance(f.node.get("validation_alias"), list)]:
-        raise StartupError(
-            f"`{by_path[0]}` of {name_of(cls)} is from a header, so it cannot have an AliasPath or AliasChoices."
-        )
+    for name, node in fields_of(record.node):
+        if name in headers and isinstance(node.get("validation_alias"), list):
+            raise StartupError(
+                f"`{name}` of {name_of(cls)} is from a header, so it cannot have an AliasPath or AliasChoices."
+            )
     if len(fields) < len(headers):
         raise StartupError(f"Two fields of {name_of(cls)} are from one header. Keep one.")
     spellings = {fold(key) for key, field in record.exact.items() if field.name in headers}
