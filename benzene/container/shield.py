@@ -51,7 +51,7 @@ def resume(
     work: Coroutine[Any, Any, object] | Generator[Any, Any, object],
     waited: Any,
     wait: Callable[[Any], Iterable[Any]] = lambda waited: (waited,),
-) -> Generator[Any, None, None]:
+) -> Generator[Any, None, Any]:
     """Await work that has run as far as its first wait. `wait` gives what the task waits on in place of each."""
     try:
         while True:
@@ -61,8 +61,8 @@ def resume(
                 waited = work.throw(error)
             else:
                 waited = work.send(None)
-    except StopIteration:
-        return
+    except StopIteration as end:
+        return end.value
 
 
 @types.coroutine

@@ -1,9 +1,10 @@
 """Reads request bodies, within limits on each one's size and pauses, and a memory budget for all."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 from benzene import PayloadError, Result
+from benzene.container.shield import resume
 from benzene.timers import TimeLimit
 from benzene_hosting.http.asgi import Receive, Refusal
 from benzene_hosting.parts.budget import SMALL_REQUEST, MemoryBudget
@@ -79,11 +80,15 @@ class BodyReader:
                 if line.strip():
                     yield line
 
-    async def receive(self, receive: Receive) -> MutableMapping[str, Any]:
-        """A client that has stalled or vanished would keep its share of the limits for ever."""
+    async def receive(self, receive: Receive) -> Any:
+        """The next message. A client that has stalled or vanished would keep its share of the limits for ever."""
+        try:
+            waited = next(steps := receive().__await__())
+        except StopIteration as end:  # Most bodies arrive with their headers, and need no time limit.
+            return end.value
         try:
             with TimeLimit(self._longest_pause):
-                return await receive()
+                return await resume(steps, waited)
         except TimeoutError:
             raise Refusal(408, self._stalled, (b"connection", b"close")) from None
 

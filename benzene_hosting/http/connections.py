@@ -147,6 +147,8 @@ class Connection(asyncio.Protocol):
                 elif not self._busy:
                     part = requests.take_head()
                     self._busy = bool(part)
+                    if requests.in_body:  # Each hand-over costs as much as parsing a small body.
+                        part += requests.take_body()
                 else:
                     if self._is_backed_up():
                         self.transport.pause_reading()
