@@ -14,6 +14,7 @@ async def best_times(cases, calls, rounds=7, clock=time.process_time):
             if waits := inspect.isawaitable(first := case()):
                 await first
             gc.collect()
+            gc.freeze()  # Or whichever rival set off a full collection would pay for all that the others imported.
             began = clock()
             if waits:
                 for _ in range(calls):
