@@ -4,8 +4,8 @@ from typing import Final, Literal
 
 import msgspec
 
-#: Format 2 adds `caller`. A release that would overlook it must not answer.
-FORMATS: Final = (1, 2)
+#: Format 2 adds `caller`, and 3 a payload of `content`. A release that would overlook either must not answer.
+FORMATS: Final = (1, 2, 3)
 #: By name, a digest of each value.
 Digests = dict[str, str]
 

@@ -45,7 +45,7 @@ def record_result(
         if content.data is None or target.request_item:  # A stream is yet to run, and a file may change.
             return _without_result(record), b""
         kind, name = content.content_type, content.filename
-        return replace(record, payload="content", content_type=kind, filename=name), content.data
+        return replace(record, format=3, payload="content", content_type=kind, filename=name), content.data
     # A payload that cannot be written is for the transport to report: one with no reply does not mind.
     with suppress(Exception):
         if not target.request_item and not is_stream(result.payload):

@@ -486,6 +486,21 @@ async def test_a_duplicate_gets_the_same_bytes_or_none(returns, path):
     assert [reply.status_code for reply in others] == [200, 409, 200, 409]
 
 
+@pytest.mark.parametrize("caller", [None, lambda context: "one"], ids=["anyone", "known"])
+async def test_a_record_of_content_has_a_format_of_its_own(caller):
+    class Store(MemoryIdempotencyStore):
+        async def swap(self, key, expected, new, *more):
+            written.append(new)
+            return await super().swap(key, expected, new, *more)
+
+    written, use = [], lambda app: app.use(Idempotency(store=Store(), caller=caller))
+    async with hosted("asgi_app", serving(lambda: Content(b"a\nb", "a/b"), more=use)) as http:
+        for _ in range(2):
+            assert (await http.post("/it", headers={"idempotency-key": "a"})).content == b"a\nb"
+    head, _, payload = written[1].partition(b"\n")  # The first is the claim.
+    assert (json.loads(head)["format"], payload) == (3, b"a\nb")
+
+
 async def test_data_that_resembles_content_is_replayed_as_data():
     data = {"filename": "a", "contentType": "text/html", "data": "YQ=="}
     configure = serving(

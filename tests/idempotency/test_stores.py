@@ -263,7 +263,7 @@ def test_a_record_reads_as_it_was_written(status, headers, payload):
     assert read_record(write_record(record, payload)) == (record, payload)
 
 
-_INCOMPLETE_AND_LATER = [b'{"format":2,"fingerprint":""}', b'{"format":3,"fingerprint":""}']
+_INCOMPLETE_AND_LATER = [b'{"format":2,"fingerprint":""}', b'{"format":4,"fingerprint":""}']
 
 
 @given(st.binary() | st.binary().map(b'{"format":1,'.__add__) | st.sampled_from(_INCOMPLETE_AND_LATER))
