@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from benzene import StartupError, Topic
-from benzene.container.hints import name_of
+from benzene.container.hints import name_of, underlying
 from benzene.dispatch.handlers import Handler
 from benzene_hosting.cli._loading import load, print_table, report_options
 from benzene_hosting.host import Host
@@ -43,7 +43,9 @@ def _report(host: Host) -> dict[str, list[dict[str, Any]]]:
             {
                 "topic": str(handler.topic),
                 "handler": str(handler),
-                "types": f"{name_of(handler.request_type)} -> {name_of(handler.response_type)}",
+                "types": " -> ".join(
+                    name_of(underlying(each)) for each in (handler.request_type, handler.response_type)
+                ),
             }
             for handler in host.services.instances(Handler)
             if not handler.is_reserved

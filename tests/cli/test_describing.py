@@ -12,7 +12,7 @@ from typing import Annotated, Generic, TypeVar
 import pytest
 from click.testing import CliRunner
 from dependency_injector import containers, providers
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from benzene import Clock, Context, Next, ProblemWriter, Result, SendContext
 from benzene_hosting import Feature, Sender
@@ -270,3 +270,9 @@ def test_check_shows_the_applications_handlers_and_not_the_frameworks(benzene):
     assert report["handlers"] == [{"topic": "greet", "handler": "greet", "types": "str -> str"}]
     assert report["outbound"] == [{"topics": "page:*", "transport": "pager"}]
     assert "There are no handlers" in benzene("check").stdout
+
+
+def test_check_names_a_request_without_its_rules(benzene):
+    async def show(id: Annotated[int, Field(ge=1)]) -> None: ...
+
+    assert " int -> None" in benzene("check", configure=lambda app: app.add_handler(show, "show")).stdout
