@@ -55,12 +55,13 @@ def resume(
     """Await work that has run as far as its first wait. `wait` gives what the task waits on in place of each."""
     try:
         while True:
+            thrown = []
             try:
                 yield from wait(waited)
             except BaseException as error:
-                waited = work.throw(error)
-            else:
-                waited = work.send(None)
+                # Thrown from here, it would be the `__context__` of all that the work raises, which anyio goes by.
+                thrown.append(error)
+            waited = work.throw(thrown.pop()) if thrown else work.send(None)
     except StopIteration as end:
         return end.value
 

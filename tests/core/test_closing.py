@@ -437,3 +437,20 @@ async def test_the_time_limit_of_a_commit_ends_with_it():
             await scope.get(Work)
         await asyncio.sleep(0.1)
     assert service.events == ["commit", "outer commit"]
+
+
+async def test_an_error_that_a_finaliser_has_handled_is_not_the_context_of_its_next():
+    class Work: ...
+
+    async def begin() -> AsyncIterator[Work]:
+        yield Work()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await asyncio.Future()
+        raise OSError
+
+    async with HostBuilder(startup(services=lambda s: s.add_scoped(Work, begin))).build() as host:
+        with pytest.raises(OSError) as caught:
+            async with host.scope() as scope:
+                await scope.get(Work)
+    assert caught.value.__context__ is None
