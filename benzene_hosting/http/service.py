@@ -53,13 +53,12 @@ class HttpService:
         self._version_header = host.names.version.encode()
         self._bodies = BodyReader(http.max_body_size, http.max_body_memory, http.stall_timeout)
         self.responder = Responder(host)
-        self._routes = host.invoker(
+        #: For our routes, and for the contexts of a FastAPI application's own.
+        self.invoker = host.invoker(
             *self._mounts, mapper=HttpMapper(host.serializer, self.responder.statuses)
         )
-        #: For the contexts of a FastAPI application's own routes.
-        self.invoker = self._routes
         self._forms = Forms(http, self._bodies)
-        self._form_routes = host.invoker(*self._mounts, mapper=self._routes.mapper, once_admitted=self._forms)
+        self._form_routes = host.invoker(*self._mounts, mapper=self.invoker.mapper, once_admitted=self._forms)
         self._envelopes = host.invoker(
             *self._mounts,
             mapper=EnvelopeMapper(host.serializer),
@@ -201,7 +200,7 @@ class HttpService:
         elif watcher:
             watcher.start()
         try:
-            await (context.invoker or self._routes).invoke(context)
+            await (context.invoker or self.invoker).invoke(context)
         except asyncio.CancelledError:
             if watcher and watcher.stop() and not task.uncancel():
                 return
