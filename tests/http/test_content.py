@@ -8,6 +8,7 @@ import random
 import tracemalloc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import httpx
 import pytest
@@ -24,6 +25,7 @@ from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
 from benzene_hosting.testing import TestHost
 from benzene_hosting.testing.aws import http_event
 from tests.http.support import HOSTS, client, hosted
+from tests.servers import wait_until_async
 from tests.support import startup
 
 MIB = 1024 * 1024
@@ -79,10 +81,7 @@ def open_files(path):
     return [link for link in links if link.startswith(str(path))]
 
 
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not condition():
-            await asyncio.sleep(0.005)
+until = partial(wait_until_async, timeout=20, interval=0.005)
 
 
 @pytest.fixture

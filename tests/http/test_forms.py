@@ -8,6 +8,7 @@ import threading
 import tracemalloc
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from typing import Annotated, Any
 from unittest.mock import ANY
 
@@ -25,6 +26,7 @@ from benzene_hosting.limits import RateLimit, Retry, Timeout
 from benzene_hosting.testing import TestHost
 from tests.http.support import HOSTS, hosted
 from tests.http.wire import connected, head, listening
+from tests.servers import wait_until_async
 from tests.support import startup
 
 MIB = 1024 * 1024
@@ -159,10 +161,7 @@ def spooled(monkeypatch):
     assert all(file.closed for file in made)
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)
+until = partial(wait_until_async, timeout=30, interval=0.005)
 
 
 @pytest.mark.parametrize("kind", HOSTS)
