@@ -4,18 +4,21 @@ import re
 from datetime import timedelta
 
 _TIME_SPAN = re.compile(
-    r"(-?)(?:(\d{1,8})\.)?([01]?\d|2[0-3]):([0-5]?\d):([0-5]?\d)(?:\.(\d{1,7}))?", re.ASCII
+    r"(-?)(?:(\d{1,9})\.)?([01]?\d|2[0-3]):([0-5]?\d):([0-5]?\d)(?:\.(\d{1,7}))?", re.ASCII
 )
 
 
 def parse_duration(text: str) -> timedelta | None:
-    """The duration, or `None` if the text has another form. A seventh fraction digit is dropped."""
+    """The duration, or `None` if the text is not one. A seventh fraction digit is dropped."""
     if not (found := _TIME_SPAN.fullmatch(text)):
         return None
     sign, days, hours, minutes, seconds, fraction = found.groups("0")
     whole = (int(hours) * 60 + int(minutes)) * 60 + int(seconds)
     length = timedelta(int(days), whole, int(fraction[:6].ljust(6, "0")))
-    return -length if sign else length
+    try:
+        return -length if sign else length
+    except OverflowError:  # The negative range is almost a day shorter.
+        return None
 
 
 def format_duration(value: timedelta) -> str:

@@ -10,7 +10,7 @@ from uuid import UUID
 import jsonschema
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -113,6 +113,18 @@ def test_the_text_is_dotnets(part):
     assert written["unitPrice"] == part.unit_price
     assert re.fullmatch(r"-?(\d+\.)?([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{7})?", written["leadTime"])
     assert re.fullmatch(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", written["rawData"])
+
+
+@example(timedelta.min)
+@example(timedelta.max)
+@given(st.timedeltas())
+def test_any_duration_reads_back(length):
+    assert serializer.deserialize(serializer.serialize(length, timedelta), timedelta) == length
+
+
+def test_a_duration_beyond_pythons_range_is_refused():
+    with pytest.raises(PayloadError, match="duration"):
+        serializer.deserialize(b'"-999999999.00:00:01"', timedelta)
 
 
 def read_or_refuse(read):
