@@ -193,21 +193,29 @@ def _refuse_doctype(*_: object) -> NoReturn:
 
 
 def _leaf(shape: Shape) -> _Read:
-    convert = scalar_reader(shape)
     leaves = [each for each in options_of(shape) if isinstance(each, Leaf)]
-    keeps_space = any(each.kind in ("str", "any", "literal") for each in leaves)
-    # Flags are a list of names with spaces between, and base64 may be broken into lines.
-    joint = ", " if any(map(is_flags, leaves)) else "" if [x.kind for x in leaves] == ["bytes"] else None
+    kinds = {each.kind for each in leaves}
+    keeps_space = any(map(_keeps_space, leaves))
+    has_flags = any(map(is_flags, leaves)) and not kinds & {"str", "any"}
+    is_base64, convert = kinds == {"bytes"}, scalar_reader(shape)
 
     def read(element: Element) -> Any:
         if len(element):
             return _untyped(element)
         text = element.text or ""
-        if joint is not None:
-            return convert(joint.join(text.replace(",", " ").split()) or ("0" if joint else ""))
+        if is_base64:  # It may be broken into lines. An empty element is zero bytes, not null.
+            return "".join(text.split())
+        if has_flags:  # .NET puts spaces between the names in XML, and commas in JSON.
+            return convert(", ".join(text.replace(",", " ").split()) or "0")
         return convert(text if keeps_space else text.strip(_SPACE))
 
     return read
+
+
+def _keeps_space(leaf: Leaf) -> bool:
+    """Whether white space around the text can be part of the value."""
+    padded = (isinstance(value, str) and value != value.strip(_SPACE) for _, value in leaf.constants)
+    return leaf.kind in ("str", "any", "literal") or any(padded)
 
 
 def _untyped(element: Element) -> Any:

@@ -85,10 +85,8 @@ class XmlWriter:
 
     def write(self, data: bytes) -> bytes:
         value, root = self._parse(data.decode()), self._root
-        if len(options_of(root)) > 1 and type(value) is dict:
-            root = (
-                _only(closest([each for each in options_of(root) if isinstance(each, Record)], value)) or root
-            )
+        if len(options := options_of(root)) > 1 and type(value) is dict:
+            root = _record_for(value, options) or root
         name = self._name(root)
         text = self._writer(root)(value, name, name)
         if isinstance(value, dict | list) or " xsi:" in text:
@@ -97,11 +95,12 @@ class XmlWriter:
             raise ValueError(f"XML cannot hold the character U+{ord(found[0]):04X}.")
         return (_DECLARATION + text).encode()
 
-    def _name_for(self, shape: Shape) -> str:
+    def _name_for(self, shape: Shape, within: tuple[Items, ...] = ()) -> str:
         only = _only(options_of(shape))
         if isinstance(only, Items):
-            holds_itself = not only.leading and only.rest is not None and only in options_of(only.rest)
-            return ARRAY_OF + pascal(self._name(ANY if only.leading or holds_itself else only.rest or ANY))
+            item, within = ANY if only.leading else only.rest or ANY, (*within, only)
+            holds_itself = any(each in within for each in options_of(item))
+            return ARRAY_OF + pascal(self._name_for(ANY if holds_itself else item, within))
         if (isinstance(only, Record) and only.cls) or (isinstance(only, Leaf) and only.kind == "enum"):
             return name_of(only, self._type_name)
         if isinstance(only, Leaf):
@@ -183,6 +182,15 @@ class XmlWriter:
             return self._writer(best[0])(value, name, _typed(opening, stated))
 
         return write
+
+
+def _record_for(members: dict[str, Any], options: list[Shape]) -> Record | None:
+    """The one class of a union that these members fit best. If a dictionary is an option too, they must fit exactly."""
+    best: Record | None = _only(closest([each for each in options if isinstance(each, Record)], members))
+    if best and any(isinstance(each, Entries) for each in options):
+        required = {field.wire for field in best.fields if field.required}
+        return best if required <= members.keys() <= {field.wire for field in best.fields} else None
+    return best
 
 
 def _leaf(leaf: Leaf) -> _Write:

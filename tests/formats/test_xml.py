@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model
-from typing_extensions import TypedDict
+from typing_extensions import TypeAliasType, TypedDict
 
 from benzene import JsonSerializer, PayloadError, XmlFormat
 
@@ -282,6 +282,32 @@ class Open(BaseModel, extra="allow"):
 )
 def test_nothing_that_a_document_says_is_dropped(data, declared, value):
     assert read(data, declared) == value
+
+
+Separator = enum.StrEnum("Separator", {"COMMA": ",", "COMMA_SPACE": ", ", "TAB": "\t"})
+Grid = TypeAliasType("Grid", "list[list[Grid]] | None")
+
+
+@pytest.mark.parametrize(
+    ("value", "declared"),
+    [
+        ([b"", None], list[bytes | None]),
+        (list(Separator), list[Separator]),
+        (["", " a b,c"], list[Handling | str]),
+        ({"n": 1}, Line | dict[str, Any]),
+        ({}, Cat | dict[str, int]),
+        (Line("a", 1), Line | dict[str, Any]),
+        ([[None, []]], Grid),
+        ([timedelta.min, timedelta.max], list[timedelta]),
+    ],
+)
+def test_an_unusual_value_is_read_back_unchanged(value, declared):
+    assert read(write(value, declared), declared) == value
+
+
+def test_a_dictionary_is_not_written_as_the_class_beside_it_in_a_union():
+    assert ET.fromstring(write({"n": 1}, Line | dict[str, int])).tag == "anyType"
+    assert ET.fromstring(write(Line(), Line | dict[str, int])).tag == "Line"
 
 
 def test_a_key_of_any_letter_is_written_so_that_it_parses():
