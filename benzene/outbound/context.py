@@ -4,7 +4,7 @@ import codecs
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from types import MappingProxyType, NoneType
 from typing import Any
 
@@ -201,8 +201,11 @@ class SendContext:
         from email.utils import parsedate_to_datetime
 
         with suppress(ValueError, OverflowError):
-            wait = float(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
-            self.retry_after = max(wait, 0)
+            if text.isdigit():
+                self.retry_after = float(text)
+            else:  # HTTP's asctime form names no zone, and means UTC.
+                date = parsedate_to_datetime(text)
+                self.retry_after = max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0)
 
 
 def _status_of(members: Mapping[str, Any], refused: bool) -> str | None:

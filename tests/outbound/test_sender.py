@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
@@ -215,6 +216,19 @@ def test_any_envelope_is_read_and_only_its_flag_makes_it_a_success(send_context,
 @given(st.binary())
 def test_other_bytes_are_no_envelope(send_context, data):
     assert send_context.read_envelope(data) is None
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="The time zone cannot be changed.")
+@pytest.mark.parametrize("date", ["Fri Jan  1 00:00:00 2100", "Fri, 01 Jan 2100 00:00:00 -0000"])
+def test_a_retry_after_date_without_a_zone_is_in_utc(send_context, monkeypatch, date):
+    envelope = {"statusCode": "too-many-requests", "headers": {"retry-after": date}}
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        patch.setattr(time, "time", lambda: datetime(2099, 12, 31, 23, 59, tzinfo=UTC).timestamp())
+        time.tzset()
+        send_context.read_envelope(json.dumps(envelope).encode())
+    time.tzset()
+    assert send_context.retry_after == 60
 
 
 @given(st.integers(0, len(PARENT) - 1), st.characters())
