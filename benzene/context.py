@@ -139,7 +139,8 @@ class Context:
     @property
     def caller_waits(self) -> bool:
         """Whether someone waits for the answer. For a queue's message, a refusal would use up a delivery."""
-        return all(mount.replies for mount in self.invoker.mounts)
+        waits: bool = self.invoker.caller_waits
+        return waits
 
     def on_completed(self, callback: Completed) -> None:
         """Call `callback(result)`, plain or async, once the scope has closed. The last added runs first."""

@@ -44,6 +44,7 @@ class Invoker:
     ) -> None:
         #: The mounts that its messages come through; none in process.
         self.mounts = mounts
+        self.caller_waits = all(mount.replies for mount in mounts)
         self.runtime = runtime
         self.names = runtime.names
         self.mapper = mapper
@@ -269,7 +270,7 @@ class Invoker:
     async def acquire_thread(self, context: Context) -> None:
         if context.scope.thread is not None:
             return
-        may_refuse = bool(self.mounts) and context.caller_waits  # The process's own callers always wait.
+        may_refuse = self.caller_waits and bool(self.mounts)  # An in-process caller is never refused.
         context.scope.thread = await self._container.threads.acquire(not context.nested, may_refuse)
 
     def report_barred(self, topic: str) -> None:
