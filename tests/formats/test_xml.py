@@ -294,7 +294,7 @@ Grid = TypeAliasType("Grid", "list[list[Grid]] | None")
         ([b"", None], list[bytes | None]),
         (list(Separator), list[Separator]),
         (["", " a b,c"], list[Handling | str]),
-        ({"n": 1}, Line | dict[str, Any]),
+        ({"n": 1}, Cat | dict[str, Any]),
         ({}, Cat | dict[str, int]),
         (Line("a", 1), Line | dict[str, Any]),
         ([[None, []]], Grid),
