@@ -49,6 +49,9 @@ class Binding:
 
     def fill(self, options: Any) -> Iterator[str]:
         """Set a dataclass's fields, and yield what is wrong with them."""
+        for entry in self._entries:
+            if not entry.path and entry.value not in (None, "", {}):
+                yield f"{entry} must be a section, with a key for each setting."
         fields = members(type(options)) or {}
         given = {field.name: getattr(options, field.name) for field in fields.values()}
         values = self.shaper.record(fields, self._entries, given)

@@ -45,5 +45,5 @@ def mask(message: str, values: Any) -> str:
     plain = (each.get_secret_value() if isinstance(each, secrets) else each for _, each in walk(values))
     for text in sorted(map(str, plain), key=len, reverse=True):
         if len(text) > 3:
-            message = message.replace(text, "***")
+            message = message.replace(repr(text)[1:-1], "***").replace(text, "***")
     return message

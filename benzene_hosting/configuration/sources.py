@@ -22,6 +22,11 @@ from benzene import StartupError
 from benzene_hosting.configuration.values import Unquoted
 
 _ENCODING = "utf-8-sig"
+#: A comment or a string, in text that json5 has parsed.
+_JSON_TOKEN = re.compile(
+    r"""//[^\r\n]*|/\*.*?\*/|(?P<string>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""", re.DOTALL
+)
+_JSON_ESCAPES = frozenset("\"'\\/bfnrtu\n")
 
 
 class Values(InitSettingsSource):
@@ -50,15 +55,16 @@ class DotEnvFile(DotEnvSettingsSource):
     def __call__(self) -> dict[str, Any]:
         from dotenv.parser import parse_stream
 
-        values = dict(self.env_vars)
+        values = {}
         with _reading(self._path), self._path.open(encoding=_ENCODING) as stream:
             for binding in parse_stream(stream):
                 written = binding.original.string
                 if binding.error:
                     line = binding.original.line + written[: -len(written.lstrip())].count("\n")
                     raise ValueError(f"line {line} is not NAME=value.")
-                if binding.key and re.match(r"[^=]*=\s*'", written):
-                    values[binding.key] = binding.value
+                if binding.key:
+                    is_literal = re.match(r"[^=]*=\s*'", written)
+                    values[binding.key] = binding.value if is_literal else self.env_vars.get(binding.key)
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -104,7 +110,13 @@ def _parse_json(text: str) -> Any:
     """Allows comments and trailing commas, as .NET does."""
     import json5
 
-    return json5.loads(text, parse_float=Unquoted, object_pairs_hook=_merged)
+    values = json5.loads(text, parse_float=Unquoted, object_pairs_hook=_merged)
+    # json5 reads "C:\data" as "C:data". JSON and .NET refuse it.
+    for token in _JSON_TOKEN.finditer(text):
+        if not _JSON_ESCAPES.issuperset(re.findall(r"\\(.)", token["string"] or "", re.DOTALL)):
+            line = text.count("\n", 0, token.start()) + 1
+            raise ValueError(rf"line {line}: a backslash in a string must be written as \\.")
+    return values
 
 
 def _merged(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -131,6 +143,17 @@ def _parse_yaml(text: str) -> Any:
 
     class Loader(yaml.SafeLoader):
         """Leaves scalars as text: YAML would read `no` as False, `007` as 7 and `1:30:00` as 5400."""
+
+        def construct_object(self, node: Any, deep: bool = False) -> Any:
+            try:
+                return super().construct_object(node, deep=True)  # This refuses a node that contains itself.
+            except (ValueError, LookupError, AttributeError):
+                if not isinstance(node, yaml.ScalarNode):
+                    raise
+                # The error of a tag such as `!!int` quotes the value.
+                raise ValueError(
+                    f"line {node.start_mark.line + 1}: the value does not fit its tag."
+                ) from None
 
         def construct_scalar(self, node: Any) -> Any:
             text = super().construct_scalar(node)

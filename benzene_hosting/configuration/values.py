@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import time, timedelta
 from enum import Enum, Flag
 from functools import reduce
@@ -15,7 +16,9 @@ from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
 from benzene_hosting.configuration.entries import fold
 
 _TIME_SPAN = re.compile(r"(-)?(?:(\d+)\.)?(\d+):(\d\d?)(?::(\d\d?(?:\.\d+)?))?")
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+#: JSON that did not parse: `["a",]`, or `[a,b]` once a shell has removed the quotes. `[::1]:80,b` is a plain list.
+_BROKEN_ARRAY = re.compile(r"""\s*\[(\s*["'{]|[^\]]*,)""")
 
 
 class Unquoted(str):
@@ -24,7 +27,10 @@ class Unquoted(str):
     def guess(self) -> Any:
         if self.lower() in ("true", "false"):
             return self.lower() == "true"
-        return json.loads(self) if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", self) else str(self)
+        with suppress(ValueError):  # Not JSON, such as 007.
+            if _NUMBER.fullmatch(self):
+                return json.loads(self)
+        return str(self)
 
 
 def read_duration(value: Any) -> Any:
@@ -60,8 +66,8 @@ def read_list(value: Any) -> Any:
         return value
     if value.lstrip().startswith("[") and isinstance(parsed := read_json(value), list):
         return parsed
-    if re.match(r"""\s*\[\s*["'{]""", value):
-        return value  # Broken JSON: splitting it would keep its brackets and quotes as items.
+    if _BROKEN_ARRAY.match(value):
+        return value  # Validation refuses it. Splitting would keep its brackets and quotes in the items.
     return [item.strip() for item in value.split(",") if item.strip()]
 
 
