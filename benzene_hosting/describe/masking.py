@@ -13,9 +13,8 @@ _SECRET_NAME = re.compile(
     r"|users|sas$|signature"
 )
 # In an address, the part before @, the path and the query can each be the credential.
-_ADDRESS = re.compile(r"(?P<scheme>[\w+.-]+://)(?P<user>.*@)?(?P<host>[^/?#]*)(?P<rest>.*)", re.DOTALL)
-_PASSWORD = re.compile(r"(?<=://)\S*@")
-_TOKEN = re.compile(r"^\s*(?i:bearer|basic) +\S+\s*$|\beyJ[\w-]{16}")
+_ADDRESS = re.compile(r"(?P<start>.*?://)(?P<user>[^/?#]*@)?(?P<host>[^/?#]*)(?P<rest>.*)", re.DOTALL)
+_TOKEN = re.compile(r"^\s*(?i:bearer|basic) +\S+\s*$|\beyJ[\w-]{16}|\bsig=")
 
 
 def is_secret(name: str) -> bool:
@@ -37,14 +36,23 @@ def masked(value: Any, hidden: bool = False) -> Any:
         return [masked(item) for item in value]
     if isinstance(value, int | float):
         return value
-    text = getattr(value, "__qualname__", None) or str(value)
-    if address := _ADDRESS.fullmatch(text):
-        rest = f"/{_MASK}" if address["rest"].strip("/") else address["rest"]
-        return f"{address['scheme']}{f'{_MASK}@' if address['user'] else ''}{address['host']}{rest}"
-    return _MASK if _TOKEN.search(text) or ("=" in text and _SECRET_NAME.search(text.lower())) else text
+    return _masked_text(getattr(value, "__qualname__", None) or str(value))
+
+
+def _masked_text(text: str) -> str:
+    address = _ADDRESS.fullmatch(text)
+    head = text[: address.start("rest")] if address else text
+    if _TOKEN.search(head) or ("=" in head and _SECRET_NAME.search(head.lower())):
+        return _MASK
+    if address is None:
+        return text
+    start, user, host, rest = address.groups()
+    if "@" in rest:  # A password may hold a `/` and a query an `@`, so no part is known to be the host.
+        return start + _MASK
+    return f"{start}{f'{_MASK}@' if user else ''}{host}{f'/{_MASK}' if rest.strip('/') else rest}"
 
 
 def in_a_line(error: Exception) -> str:
-    """Without an address's password, or the later lines in which a driver quotes its parameters."""
-    words = _PASSWORD.sub("***@", str(error).strip().partition("\n")[0])
+    """An error's type and first line, with credentials masked. In later lines a driver quotes its parameters."""
+    words = " ".join(map(_masked_text, str(error).strip().partition("\n")[0].split()))
     return f"{type(error).__name__}: {words}".rstrip(": ")
