@@ -56,7 +56,7 @@ class Issues:
             classify(event.status, event.exception_type),
             event.exception_type or event.status,
         )
-        unrouted = context.target is None and context.invoker.select(context) is None
+        unrouted = not _has_handler(context)
         issue = self._open.get(key)
         if issue is None:
             # Made-up topics get only part of the room, so that they cannot crowd out real failures.
@@ -106,6 +106,13 @@ class Issues:
                 **present(version=version, exceptionType=issue.latest.exception_type),
                 **present(resolutionHint=issue.hint, errors=errors),
             }
+
+
+def _has_handler(context: Context) -> bool:
+    try:
+        return context.target is not None or context.invoker.select(context) is not None
+    except Exception:  # A `VersionSelector` has raised, which is the failure to report.
+        return False
 
 
 def member_names(document: Any) -> Iterator[str]:

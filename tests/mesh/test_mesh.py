@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from pydantic import BaseModel
 
-from benzene import Clock, Error, IdGenerator, MessageSender, Result, message
+from benzene import Clock, Error, IdGenerator, MessageSender, Result, VersionSelector, message
 from benzene_hosting.http import EnvelopeSender
 from benzene_hosting.mesh import Mesh
 from benzene_hosting.parts import Gauge
@@ -147,6 +147,18 @@ async def test_counts_are_deltas_and_no_result_is_an_empty_status():
         ("", "config-wiring", 1),
     ]
     assert [event["status"] for event in collector.events] == [""] * 3
+
+
+async def test_a_version_selector_that_raises_is_reported_as_an_issue():
+    class Broken(VersionSelector):
+        def select(self, topic_id, version, available):
+            raise LookupError
+
+    collector = Collector()
+    async with running(collector.mesh(), services=lambda s: s.add_singleton(VersionSelector, Broken)) as host:
+        await first_report(collector)
+        await host.invoke("order:create", {})
+    assert [(i["topic"], i["exceptionType"]) for i in collector.issues] == [("order:create", "LookupError")]
 
 
 async def test_made_up_topics_neither_crowd_out_real_issues_nor_spoil_a_batch():
