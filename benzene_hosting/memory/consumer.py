@@ -9,10 +9,9 @@ import time
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from benzene import Context, Result
+from benzene import Clock, Context, Result
 from benzene.logs import log
 from benzene_hosting.configuration import Count
 from benzene_hosting.host import AppBuilder, Host
@@ -57,7 +56,7 @@ class MemoryConsumer(QueueConsumer):
 
     def bind(self, host: Host, *outer: Mount) -> None:
         super().bind(host, *outer)
-        self._queue = _Queue(self.context, self.capacity)
+        self._queue = _Queue(self.context, self.capacity, host.clock)
 
     @property
     def backlog(self) -> int:
@@ -104,7 +103,7 @@ class MemoryConsumer(QueueConsumer):
 
 
 class _Queue(QueueSource[MemoryMessage]):
-    def __init__(self, make_context: Callable[..., Context], capacity: int) -> None:
+    def __init__(self, make_context: Callable[..., Context], capacity: int, clock: Clock) -> None:
         self.max_held, self.max_held_bytes = capacity, math.inf  # Held or not, a message is in memory.
         self.size = 0
         self.sequence = itertools.count()
@@ -112,6 +111,7 @@ class _Queue(QueueSource[MemoryMessage]):
         self.ready: list[tuple[int, MemoryMessage]] = []
         self._arrived = asyncio.Event()
         self._make_context = make_context
+        self._clock = clock
         #: The sequence numbers of the messages that have failed. Those that go back behind one have not.
         self.failed: set[int] = set()
         self.dead: dict[str, tuple[DeadLetter, MemoryMessage]] = {}
@@ -158,7 +158,7 @@ class _Queue(QueueSource[MemoryMessage]):
             message_id=message.message_id,
             reason=reason,
             attempts=context.delivery_count,
-            failed_at=datetime.now(UTC),
+            failed_at=self._clock.now(),
             headers=message.metadata,
             body=message.body,
         )

@@ -1,10 +1,12 @@
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
-from benzene import Context, MessageSender, Result
+from benzene import Clock, Context, MessageSender, Result
 from benzene_hosting import Backoff, HostBuilder
 from benzene_hosting.memory import MemoryConsumer, MemorySender
+from benzene_hosting.parts import DeadLetterSource
 from benzene_hosting.testing import TestHost
 from tests.servers import wait_until_async
 from tests.support import startup, startup_error
@@ -154,3 +156,19 @@ async def test_dead_letters_are_kept_up_to_the_capacity_and_then_messages_stay()
         await sender.send("job", 2)
         await wait_until_async(lambda: runs.count(2) > 1)
         assert (runs.count(1), consumer.backlog) == (1, 1)
+
+
+async def test_a_dead_letter_has_the_time_of_the_registered_clock():
+    class Stopped(Clock):
+        def now(self):
+            return datetime(2001, 2, 3, tzinfo=UTC)
+
+    async def refuse(number: int) -> Result[None]:
+        return Result.bad_request()
+
+    builder = HostBuilder(application(refuse, dead_letter_on=["bad-request"]))
+    async with builder.with_services(lambda services: services.add_singleton(Clock, Stopped)).build() as host:
+        await (await host.get(MessageSender)).send("job", 1)
+        await wait_until_async(lambda: not host.mounts[0].backlog)
+        async with host.services.instances(DeadLetterSource)[0].open(host) as letters:
+            assert [letter.failed_at async for letter in letters.peek()] == [Stopped().now()]
