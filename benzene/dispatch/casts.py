@@ -33,7 +33,7 @@ class Cast:
 
 def chains(first: Iterable[Cast], casts: Sequence[Cast]) -> Iterator[tuple[Cast, ...]]:
     """The shortest chain to each cast that follows on from one of `first`; shorter and earlier ones first."""
-    waiting = deque((cast,) for cast in first)  # type: deque[tuple[Cast, ...]]
+    waiting: deque[tuple[Cast, ...]] = deque((cast,) for cast in first)
     seen = {chain[0] for chain in waiting}
     while waiting:
         chain = waiting.popleft()

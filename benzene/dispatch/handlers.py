@@ -73,10 +73,9 @@ class HandlerCode(Component):
             self.function_of = self._spreading  # type: ignore[method-assign]
 
     def _choose(self, parameters: list[Parameter], role: str, leading: int) -> list[Parameter]:
-        is_service = self._is_service if self.is_function else lambda hint: False
-        self.named = NamedParameters(
-            self.signature, parameters if self._is_service else (), is_service or bool
-        )
+        # A class asks for its services in `__init__`, so no parameter of its method is a service.
+        is_service = self._is_service if self._is_service and self.is_function else lambda hint: False
+        self.named = NamedParameters(self.signature, parameters if self._is_service else (), is_service)
         if misplaced := [p.name for p in parameters if isinstance(p.default, FromHeader)]:
             raise StartupError(
                 f"`{misplaced[0]}` of the handler {self} has FromHeader as its default. Write "

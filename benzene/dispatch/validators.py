@@ -11,11 +11,11 @@ from typing_extensions import is_typeddict
 from benzene.container.components import Component
 from benzene.container.hints import class_of, name_of, open_aliases, underlying, union_members
 from benzene.context import Context, StreamContext
+from benzene.dispatch.handlers import stream_item
 from benzene.errors import PayloadError, StartupError
 from benzene.results import Error, Result
 
 _COLLECTIONS = (list, tuple, set, frozenset, abc.Sequence, StreamContext)
-_STREAMS = (abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 #: Gives the values that a validator is for, each with its JSON Pointer in the request.
 _Picker = Callable[[Any], Iterable[tuple[str, Any]]]
 
@@ -83,10 +83,10 @@ class Validation:
         body: tuple[type, Callable[[Any], Any]] | None = None,
     ) -> None:
         """`body` is for a handler with parameters by name: its `Body[...]` class, and how to get that argument."""
-        self._is_stream = class_of(declared) in _STREAMS
-        whole = (get_args(declared) or (Any,))[0] if self._is_stream else declared
+        item = stream_item(declared)
+        self._is_stream = item is not None
         self._checked: Callable[[Any], Any]
-        whole, self._checked = body or (whole, _itself)
+        whole, self._checked = body or (item or declared, _itself)
         self.pickers = {each: picker for each in validators if (picker := each.picker_for(whole))}
 
     async def check(self, context: Context, request: Any) -> Any:
