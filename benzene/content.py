@@ -1,4 +1,4 @@
-"""A payload that is a body as it stands: bytes, text, a stream or a file."""
+"""A payload that is sent as a raw body: bytes, text, a stream or a file."""
 
 import asyncio
 import codecs
@@ -80,7 +80,7 @@ class Content:
         return held
 
     async def aclose(self) -> None:
-        """Close a file that is held open, or a stream that is unread. Whoever reads one closes it."""
+        """Close a file that is held open, or an unread stream. Reading a stream closes it."""
         if self.opened is not None:
             await self.opened.aclose()
         elif self.stream is not None and not self._is_spent:
@@ -129,7 +129,7 @@ class Content:
                 await file.aclose()
 
     async def _encoded(self, stream: AsyncIterable[bytes | str]) -> AsyncGenerator[bytes, None]:
-        if self._is_spent:  # It would give nothing, or its rest, and that would pass for the whole.
+        if self._is_spent:  # A second read would silently give partial content.
             raise RuntimeError("The stream of this Content has been read already.")
         self._is_spent, encoder, pieces = True, None, aiter(stream)
         encoding = self._encoding
@@ -137,7 +137,7 @@ class Content:
             async for piece in pieces:
                 if isinstance(piece, str) and encoding == "utf-8":
                     yield piece.encode()
-                elif isinstance(piece, str):  # Some encodings begin with a mark, or keep a state.
+                elif isinstance(piece, str):  # Some encodings start with a BOM, or are stateful.
                     encoder = encoder or codecs.getincrementalencoder(encoding)()
                     yield encoder.encode(piece)
                 elif isinstance(piece, bytes | bytearray | memoryview):
@@ -195,6 +195,6 @@ def _writable(text: str) -> str:
 def _type_of(name: str | None) -> str | None:
     import mimetypes
 
-    # Given a whole name, `guess_type` would take one such as `data:text/html,` at its word.
+    # Given a whole name, `guess_type` would trust the type in `data:text/html,`.
     kind, encoding = mimetypes.guess_type("file" + os.path.splitext(name or "")[1])
     return "application/gzip" if encoding == "gzip" else None if encoding else kind

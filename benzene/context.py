@@ -20,7 +20,7 @@ class Context:
     """One invocation. Defaults live on the class, so that a context costs only what a transport sets."""
 
     scope: Scope
-    #: The `Invoker` that runs it.
+    #: The `Invoker` that runs this invocation.
     invoker: Any = None
     result: Result[Any] | None = None
     #: The handler's own result, which middleware may since have replaced.
@@ -33,11 +33,11 @@ class Context:
     target: Any = None
     #: Set by a binding that has a handler of its own, in place of routing by topic.
     fixed_target: Any = None
-    #: The invoker's last answer to which target serves a topic, kept so that every step acts on the same one.
+    #: The last (invoker, topic, target) that was selected, cached so that every step sees the same target.
     selection: tuple[Any, Topic | None, Any] = (None, None, None)
     #: The target that authorization has let this caller reach.
     authorized_target: Any = None
-    #: Set by authorization, for the router to ask before it calls any other. If it says no, it has set the result.
+    #: Asked by the router before it calls any target but `authorized_target`. A refusal also sets `result`.
     may_dispatch: "Callable[[Context], Awaitable[bool]] | None" = None
     #: The exception behind a failed result.
     error: BaseException | None = None
@@ -47,7 +47,7 @@ class Context:
     streamed = False
     message_id: str | None = None
     #: Where the id is a position in a stream: the second in which the record was written, or 0 if unknown.
-    #: A stream that is made again uses its positions again, and this tells its records from the old ones.
+    #: A recreated stream reuses its positions, and this tells its records from the old stream's.
     appended_at = 0
     #: 1 on the first delivery; `None` where the transport does not count.
     delivery_count: int | None = None
@@ -59,9 +59,9 @@ class Context:
     nested = False
     #: The pipeline has ended and the scope is closing, which nothing may interrupt.
     closing = False
-    #: Its `SendTracker`; `None` until something asks for a `MessageSender`.
+    #: The invocation's `SendTracker`; `None` until something asks for a `MessageSender`.
     sends: Any = None
-    #: `native`, for bindings and features. Reading it here says that no result depends on who sent it.
+    #: `native` without setting `native_read`, for bindings and features whose reads do not shape the result.
     raw: Any = None
     #: `native` has been read, so a result may depend on any part of it.
     native_read = False
@@ -105,7 +105,7 @@ class Context:
 
     @property
     def has_response_headers(self) -> bool:
-        """Cheaper to ask than `response_headers`, which makes them."""
+        """Unlike reading `response_headers`, this allocates nothing."""
         return bool(self._response_headers)
 
     @lazy
@@ -120,7 +120,7 @@ class Context:
 
     @property
     def log_fields(self) -> dict[str, str]:
-        """What each of its log lines carries."""
+        """The fields on each log line of this invocation."""
         # The topic is the caller's text, of any length.
         topic = str(self.topic)[:200]
         return {"topic": topic, "transport": self.transport, "invocation_id": self.invocation_id}
@@ -138,7 +138,7 @@ class Context:
 
     @property
     def caller_waits(self) -> bool:
-        """Whether someone waits for the answer. For a queue's message, a refusal would use up a delivery."""
+        """Whether someone waits for the answer. If not, shedding load would use up a delivery attempt."""
         waits: bool = self.invoker.caller_waits
         return waits
 

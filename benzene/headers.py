@@ -18,7 +18,7 @@ DOTNET_HEADERS_MEMBER = "_benzeneHeaders"
 class Headers(dict[str, str]):
     """A dictionary whose keys ignore case, and which can repeat a name."""
 
-    #: The values that `add` has put behind a later one.
+    #: The earlier values of repeated names. The dictionary itself holds the last.
     _repeats: tuple[tuple[str, str], ...] = ()
 
     def __init__(self, items: Mapping[str, str] | Iterable[tuple[str, str]] = (), /, **more: str) -> None:
@@ -41,7 +41,7 @@ class Headers(dict[str, str]):
     def of(cls, items: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None) -> Self:
         """Headers from native metadata. Bytes are UTF-8 (U+FFFD where invalid); nulls are left out."""
         headers = _new(cls)
-        # A list is asked for first, since the test for a `Mapping` costs as much as a header.
+        # Test for a list first: `isinstance(items, Mapping)` costs as much as adding a header.
         pairs = items.items() if type(items) is not list and isinstance(items, Mapping) else items or ()
         for name, value in pairs:
             if value is not None:

@@ -15,10 +15,10 @@ class FileChanged(OSError):
 
 
 class OpenFile:
-    """It keeps its bytes when its path is deleted or replaced. Making one blocks."""
+    """Stays readable when its path is deleted or replaced. The constructor blocks."""
 
     _descriptor: int | None = None
-    #: All of a file that is no larger than a chunk. Such a one is closed at once.
+    #: The content of a file that fits in one chunk. Such a file is read and closed at once.
     whole: bytes | None = None
 
     def __init__(self, path: str) -> None:
@@ -74,5 +74,5 @@ class OpenFile:
             if descriptor is not None:
                 os.close(descriptor)
 
-    # A cancellation can drop it on its way back from the thread, and a caller in process need not close it.
+    # A cancellation can drop the object before its opener gets it, and an in-process caller need not close it.
     __del__ = _close

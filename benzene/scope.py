@@ -13,9 +13,9 @@ class Scope(ABC):
     __slots__ = ("closed", "context", "thread")
 
     closed: bool
-    #: The `Context` of the invocation that it belongs to, or `None`.
+    #: The `Context` of the scope's invocation, or `None`.
     context: Any
-    #: The thread that it holds for a plain `def` handler, or `None`.
+    #: The thread that is reserved for a plain `def` handler, or `None`.
     thread: Any
 
     @overload

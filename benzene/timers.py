@@ -1,4 +1,4 @@
-"""Timers for work that nearly always ends at once. One of the event loop's would cost more than such work does."""
+"""Cheap timeouts for work that nearly always ends at once, where an event loop timer would cost more than the work."""
 
 import asyncio
 from collections.abc import Callable
@@ -49,7 +49,7 @@ class TimeLimit:
         assert task is not None
         self._task, self._cancelling = task, task.cancelling()
         self._deadline = loop.time() + self._seconds
-        self._variables = copy_context()  # `uninterrupted` knows by them whose cancellation it is.
+        self._variables = copy_context()  # Lets `uninterrupted` recognise its own work's timeout.
         self._batch = if_slow(self._set_timer, loop)
         if self._seconds <= TICK:
             self._set_timer()

@@ -29,7 +29,7 @@ def forward_trace(inbound: Headers, outbound: Headers, names: HeaderNames) -> No
 
 
 def raised_type(context: Context) -> str | None:
-    """The name of the exception that failed an invocation. An unreadable request is not one."""
+    """The name of the exception that failed an invocation. A `PayloadError` does not count."""
     error, result = context.error, context.result
     if error is None or isinstance(error, PayloadError) or (result is not None and result.is_successful):
         return None

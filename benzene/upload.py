@@ -18,8 +18,8 @@ WRITTEN_AS_READ = "benzene_written_as_read"
 #: A form's file that is in memory is one chunk, which needs no copy.
 _CHUNK = 1024 * 1024
 
-#: While a binding has a request read: files that are too large to go through the serializer, each by the
-#: `data` that stands in for it there.
+#: Set by a binding while a request is deserialized: the files that are too large to go through the
+#: serializer, keyed by the placeholder bytes that it sees as their `data`.
 stand_ins: ContextVar[Mapping[bytes, "Upload"] | None] = ContextVar("stand_ins", default=None)
 
 

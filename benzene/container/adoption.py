@@ -31,7 +31,7 @@ def adopt(container: Any) -> Iterator[tuple[Node, list[Any]]]:
         # A nested container's `Dependency` only passes on what another provider makes.
         makers = [each for each in givers[product] if not isinstance(each, providers.Dependency)]
         alone = (makers or givers[product]) == [provider]
-        # That the container holds a number or some text says nothing of a parameter of that type.
+        # A built-in type is no key: a provider of a `str` must not fill every `str` parameter.
         is_key = alone and product is not Any and getattr(product, "__module__", "") != "builtins"
         yield Node(Annotated[product, name], lifetime, provider), [product] if is_key else []
 
@@ -84,7 +84,7 @@ def wire(modules: Iterable[ModuleType | str], by_key: Mapping[Any, Any], adopted
             declared[unique], current[unique] = originals.get(name, provider), provider
     joined: Any = containers.DynamicContainer()
     for name, provider in current.items():
-        vars(joined)[name] = joined.providers[name] = provider  # `setattr` would take it from its own parent.
+        vars(joined)[name] = joined.providers[name] = provider  # `setattr` would re-parent the provider.
     joined.declarative_parent = SimpleNamespace(providers=declared, __self__=joined.__self__)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", wiring.UnresolvedMarkerWarning)

@@ -43,7 +43,7 @@ async def end_generator(
 
 @cache
 def closer_of(cls: Any) -> str | None:
-    """`aclose`, else `close`. One that needs arguments, such as `close(ticket_id)`, is the domain's own."""
+    """`aclose`, else `close`. A method that needs arguments, such as `close(ticket_id)`, is no finaliser."""
     for name in ("aclose", "close"):
         method = inspect.getattr_static(cls, name, None)
         if inspect.isfunction(method):
@@ -73,7 +73,7 @@ async def finalise(
                 await rest
         except BaseException as error:
             if error is failure:
-                error.__traceback__ = None  # It leads back here, and only the collector could free the cycle.
+                error.__traceback__ = None  # The traceback holds this frame, which makes a cycle.
                 continue
             if first is not None:
                 log.error("A finaliser failed", exc_info=error)
@@ -93,7 +93,7 @@ def _begin(
 ) -> Awaitable[None] | None:
     """Run a finaliser up to its first wait, and give what is left of it.
 
-    A time limit costs more than a finaliser that never waits, so it is set only once one does.
+    A time limit costs more than a finaliser that never waits, so it is set only at the first wait.
     """
     outcome = (failure and type(failure), failure, None) if finaliser.takes_outcome else ()
     if finaliser.on_thread and thread is not None:
@@ -142,7 +142,7 @@ def _later(work: Coroutine[Any, Any, None]) -> None:
 
 @asynccontextmanager
 async def waiting_for_threads() -> AsyncIterator[None]:
-    """At the end of the block, wait for the threads that outlived their scopes in it, and for those to close."""
+    """At the end of the block, wait for handler threads that outlived their scopes, and for their finalisers."""
     awaited: list[asyncio.Task[None]] = []
     token = _awaited.set(awaited)
     try:

@@ -33,8 +33,9 @@ class Container(ScopeFactory):
         self.services = services
         self.threads = threads
         self._current_scope = current_scope
-        #: The singletons that start-up handed out for good, but that a stop closes; and those that one has closed.
+        #: The singletons that start-up code may have kept a reference to, and that `stop` closes.
         self._kept: set[Node] = set()
+        #: Those of `_kept` that `stop` has closed, so that their holders now have a closed object.
         self.stale: set[Node] = set()
         services.add_instance(Container, self)
         graph = Graph(services, roots, fallback, self._connect_provider)
@@ -70,7 +71,7 @@ class Container(ScopeFactory):
                 provider.reset()
 
     def get_now(self, node: Node) -> Any:
-        """A singleton that whoever asks may keep. It outlasts a stop, unless that closes it or what it holds."""
+        """A singleton for the caller to keep. It survives `stop`, unless `stop` closes it or a dependency."""
         value, needed = self.build_now(node), closure([node])
         closed = {each for each in needed if self._closes(each)}
         if self.loop is None:

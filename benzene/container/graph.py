@@ -58,9 +58,8 @@ class Graph:
         self.in_use = closure(self._link_keys(roots), lambda node: not node.lazy)
         self._link_keys(self._entries)
         for entry in chain.from_iterable(self._entries.values()):
-            if (
-                isinstance(entry, Node) and entry.given
-            ):  # One that lost to a later one is still not to be closed.
+            # Link even a replaced instance, so that scopes know not to close it.
+            if isinstance(entry, Node) and entry.given:
                 self._link(entry)
 
     def node(self, key: Any) -> Node:
@@ -124,7 +123,7 @@ class Graph:
                     node, f"These services form a cycle: {_trail(cycle)}. Move what they share into a third."
                 )
             elif dependency not in self._to_scoped:
-                path[dependency] = iter(())
+                path[dependency] = iter(())  # Put it on the path first: its problems quote the path.
                 path[dependency] = self._dependencies(dependency, path)
 
     def _finish(self, node: Node) -> None:
@@ -143,7 +142,7 @@ class Graph:
 
     def _dependencies(self, node: Node, path: Iterable[Node]) -> Iterator[Node]:
         if node.linked:
-            self.problems += node.problems  # Only one that was made faulty has any yet.
+            self.problems += node.problems  # So far only a `Node.faulty` has problems.
         else:
             node.linked, before = True, len(self.problems)
             with self.problems.gather():

@@ -60,7 +60,7 @@ class Node:
         self.problems = Problems()
         #: A user's own provider, which is neither wired nor closed.
         self.foreign = isinstance(implementation, providers.Provider)
-        #: That provider keeps the singleton, so it is asked each time, in case it has been reset.
+        #: A user's provider keeps the singleton, and is asked each time in case it has been reset.
         self.kept_elsewhere = lifetime is Lifetime.SINGLETON and isinstance(implementation, KEEPERS)
         #: Gives the product, from the values of the dependencies.
         self.build: Callable[..., Any] = implementation
@@ -75,7 +75,7 @@ class Node:
         self.leading: int | None = None
         #: For such a function, the parameters that it is then given by name.
         self.named: Sequence[str] = ()
-        #: What else to tell of a dependency that is not registered.
+        #: Appended to the error for a dependency that is not registered.
         self.advice = ""
         self.provider: Any = implementation if self.foreign else self._own_provider()
 
@@ -109,7 +109,7 @@ class Node:
 
     @classmethod
     def faulty(cls, key: Any, problem: str) -> "Node":
-        """A node that cannot be built. It spares each of its consumers a problem of its own."""
+        """A node that cannot be built, so that the problem is reported once and not for each consumer."""
         node = cls(key, Lifetime.SINGLETON, providers.Object(None))
         node.problems, node.linked = Problems([problem]), True
         return node
@@ -191,7 +191,7 @@ class Node:
 
 def _registrations_under(provider: Any) -> Iterator[Node]:
     seen, waiting = set(), [provider]
-    for each in waiting:  # It grows as more are found.
+    for each in waiting:  # The list grows as providers are found.
         if isinstance(each, Singleton | Factory):
             yield each.node
         elif each not in seen and not isinstance(each, providers.Delegate):  # A delegate is called later.

@@ -27,7 +27,7 @@ class ClosingGuard(Protocol):
     """Register instances to check objects as they are closed, such as that a connection did commit."""
 
     def __call__(self, scope: "ServiceScope", value: Any, close: Finaliser, /) -> Iterable[Finaliser] | None:
-        """Given an object that a scope has built and its finaliser: those to run in its place, last first."""
+        """The finalisers to run instead of `close` for `value`, the last one first; `None` to keep `close`."""
 
 
 class ScopeFactory:
@@ -62,7 +62,7 @@ class ServiceScope(Scope):
         self._factory = factory
         #: The scoped objects.
         self.cache: dict[Node, Any] = {}
-        #: What some task is building, each with an event once another waits for it.
+        #: The nodes that are being built, each with an event once a second task waits for it.
         self._building: dict[Node, asyncio.Event | None] = {}
         self.context = context
         #: The closable objects that some registration has given, by id, so that none is closed twice.
@@ -281,13 +281,13 @@ def _enters_async(node: Node, value: Any) -> bool:
         return bool(node.enters)
     if not isinstance(value, node.enters):
         return False
-    if not node.awaits and isinstance(value, AbstractContextManager):  # It may be of both kinds.
+    if not node.awaits and isinstance(value, AbstractContextManager):  # A manager may be both sync and async.
         return False
     return isinstance(value, AbstractAsyncContextManager)
 
 
 def _is_pending(node: Node, value: Any, arguments: list[Any]) -> bool:
-    """Whether an awaitable is on its way to being the service, as `lambda: connect()` gives, or is it."""
+    """Whether an awaitable must be awaited to get the service, as from `lambda: connect()`, or is the service."""
     if node.foreign:
         return inspect.iscoroutine(value) or asyncio.isfuture(value)
     if isinstance(value, node.enters) or class_of(node.implementation):

@@ -27,7 +27,7 @@ class Thread:
         self._counted = counted
         self._loop = asyncio.get_running_loop()
         self._variables = contextvars.Context()
-        #: How many calls have not ended. One whose caller was cancelled runs on: nothing can interrupt it.
+        #: How many calls have not ended. A running call continues even if its caller is cancelled.
         self.busy = 0
         self._ident: int | None = None
         self._nested: SimpleQueue[Callable[[], None] | None] | None = None

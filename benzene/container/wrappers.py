@@ -7,7 +7,7 @@ from typing import Any
 
 from benzene.container.hints import class_of
 
-#: On a wrapper that only makes a check which the pipeline makes too: the function that it wraps.
+#: A decorator whose check the pipeline also makes sets this attribute to the wrapped function, to be skipped.
 SKIPPED_FOR_HANDLERS = "__benzene_checks__"
 
 
@@ -33,7 +33,7 @@ def unwrap(function: Any) -> Any:
 
 
 def without_checks(function: Any) -> Any:
-    """`functools.wraps` copies the attribute to further wrappers, whose `__wrapped__` is then another."""
+    """The function under such decorators. An attribute that `functools.wraps` only copied does not count."""
     while inspect.isfunction(function) and (inner := vars(function).get(SKIPPED_FOR_HANDLERS)):
         if inner is not vars(function).get("__wrapped__"):
             break

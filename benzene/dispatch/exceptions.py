@@ -19,7 +19,7 @@ class ExceptionMapping(NamedTuple):
 
 
 class ExceptionMapper:
-    """Answers for an exception from a handler, middleware, a constructor, the serializer or a commit."""
+    """Chooses the result for an exception from a handler, middleware, a constructor, the serializer or a commit."""
 
     def to_result(self, error: BaseException, context: Context) -> Result[Any]:
         """A failure: the one that `app.map_exception` names for the nearest class, else `service-unavailable`."""

@@ -34,7 +34,7 @@ def message(topic: str, version: str = "", *, default: bool = False) -> Callable
 
 
 class Endpoint(Protocol):
-    """A transport's way to a topic, such as an HTTP route."""
+    """A transport's address for a topic, such as an HTTP route."""
 
     @property
     def topic(self) -> str: ...

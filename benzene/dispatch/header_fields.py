@@ -28,7 +28,7 @@ from benzene.serialization.shapes import options_of
 
 
 def with_header_fields(request_type: Any) -> Any:
-    """The type to read a request as. It is the request's own unless that has such fields."""
+    """The type to read a request as: `request_type`, with a validator that fills any `FromHeader` fields."""
     cls = class_of(request_type)
     _refuse_nested(request_type, cls)
     if cls:
@@ -63,7 +63,7 @@ def with_header_fields(request_type: Any) -> Any:
 
 
 def _refuse_lookalikes(cls: type) -> None:
-    """A field that seems to be from a header or a cookie, and that the body would fill."""
+    """Fail start-up for a field that looks like a header or a cookie, but that the body would fill."""
     hints = field_hints(cls)
     defaults = {name: getattr(cls, name, None) for name in hints}
     if issubclass(cls, BaseModel):
@@ -72,7 +72,7 @@ def _refuse_lookalikes(cls: type) -> None:
         }
         # Pydantic's own record of an annotation has lost the class of FastAPI's marker.
         for base in reversed(cls.__mro__[: cls.__mro__.index(BaseModel)]):
-            with suppress(Exception):  # Postponed, it may be anything.
+            with suppress(Exception):  # Evaluating a postponed annotation can raise anything.
                 hints = hints | inspect.get_annotations(base, eval_str=True)
     for name, default in defaults.items():
         marks = (default, *parts_of(hints.get(name)))
@@ -108,7 +108,7 @@ def _written_header_fields(cls: type) -> list[Field]:
 
 
 def _is_strict(shape: Shape) -> bool:
-    """Past a validator such as ours, pydantic's strict mode refuses the text that stands for a time or an id."""
+    """Behind a `BeforeValidator`, pydantic's strict mode refuses the JSON text of a time or a UUID."""
     if isinstance(shape, Leaf):
         return bool(shape.node.get("strict")) and shape.kind not in ("str", "int", "float", "bool")
     return isinstance(shape, Record) and bool(shape.config.get("strict"))
@@ -130,12 +130,12 @@ def _fill(fields: dict[str, Field], spellings: set[str], given: Any) -> Any:
 
 
 def _refuse_nested(request_type: Any, cls: type | None) -> None:
-    """Anywhere but in the request's own fields, the body would fill it."""
+    """Fail start-up for `FromHeader` anywhere but on the request's own fields: the body would fill it."""
     waiting = list(field_hints(cls).values()) if cls and field_hints(cls) else [request_type]
     if header_of(request_type):
         raise StartupError(f"{name_of(request_type)} is a whole request, so it cannot be FromHeader.")
     seen = set()
-    for hint in waiting:  # It grows as classes are found.
+    for hint in waiting:  # The list grows as classes are found.
         for inner in filter(None, map(class_of, parts_of(hint))):
             if header_fields(inner):
                 raise StartupError(

@@ -72,7 +72,7 @@ class Invoker:
         """Before the invocation: whether its response will be a stream."""
         try:
             target = self.select(context)
-        except Exception:  # The selector will raise again inside the invocation, which answers for it.
+        except Exception:  # The selector raises again inside the invocation, where the error is mapped.
             return False
         return target is not None and target.response_item is not None
 
@@ -120,7 +120,7 @@ class Invoker:
         """The `next` of middleware outside the scope, which may call it more than once."""
         context.result = context.handled = context.error = context.response_body = context.target = None
         context.closing = context.unmatched = False
-        outer, context._callbacks = context._callbacks, ()  # They wait for the last attempt.
+        outer, context._callbacks = context._callbacks, ()  # Outer callbacks run after the last attempt.
         try:
             await self._attempt(context)
         finally:
@@ -212,7 +212,8 @@ class Invoker:
         if result is None or not result.is_successful:
             failure = InvocationFailed(result)
             failure.__cause__ = context.error
-            if context.sends is not None:  # Closing waits for a thread, whose late send waits for this.
+            # Closing waits for the thread, whose late send may be waiting on `decide`.
+            if context.sends is not None:
                 context.sends.decide(False)
         if error := await scope.close(failure):
             self.record_exception(context, error)
@@ -225,7 +226,7 @@ class Invoker:
         self, context: Context, sends: SendTracker, ignoring: Collection[Any] = ()
     ) -> None:
         """Wait for the running sends, and turn a success into a failure if one went wrong unnoticed."""
-        # This comes first because a failure that the handler has returned is noticed by being read.
+        # Read the result before settling: if the handler returned a send's failure, that marks it as noticed.
         succeeded = context.result is not None and context.result.is_successful
         if error := await sends.settle(ignoring):
             if succeeded:
@@ -235,7 +236,7 @@ class Invoker:
 
     @asynccontextmanager
     async def scope_outside_pipeline(self, context: Context) -> AsyncIterator[Scope]:
-        """A scope for work that is no invocation. As in one, an unnoticed failed send raises, and callbacks run."""
+        """A scope for work outside the pipeline. An unnoticed failed send raises, and callbacks still run."""
         scope = context.scope = self._container.scope()
         scope.context, context.result = context, None
         try:

@@ -25,7 +25,7 @@ class LocalMapper(PayloadMapper):
             context.result = Result(context.result.status, True, _replay(context.response_body))
 
     async def write_content(self, context: Context, content: Content) -> None:
-        """The caller reads it after the scope has closed, which may delete a file."""
+        """Open a file now: the caller reads it after the scope has closed, which may delete it."""
         assert context.result is not None
         if (held := await content.open()) is not context.result.payload:
             context.result = Result(context.result.status, True, held)

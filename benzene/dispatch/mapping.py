@@ -78,7 +78,7 @@ class PayloadMapper:
         context.response_body = self.write(context, whole, Content)
 
     async def write_chunks(self, context: Context, chunks: AsyncIterator[bytes], content: Content) -> None:
-        """The same for content that is a stream."""
+        """Write streamed content. By default it becomes one message."""
         await self.write_content(
             context, content.with_data(await gather_chunks(chunks, MAX_CONTENT_IN_MESSAGE))
         )

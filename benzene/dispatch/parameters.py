@@ -1,4 +1,4 @@
-"""Handlers that take a request's fields by name. That is short for a model, which is made here."""
+"""Builds the request model of a handler that takes the request's fields as named parameters."""
 
 import dataclasses
 import re
@@ -37,13 +37,13 @@ class NamedParameters:
     def __init__(self, signature: Signature, parameters: Sequence[Parameter], is_service: IsService) -> None:
         self._defaults = {each.name: each.default for each in parameters}
         self._body_class: Any = None
-        #: By name. It is empty if the first parameter is the whole request.
+        #: The type of each such parameter. Empty if the first parameter is the whole request.
         self.hints: dict[str, Any] = {}
-        #: Those that look like fields, but follow a whole request and so only ever have their defaults.
+        #: Parameters that look like fields, but follow a whole request and so always get their defaults.
         self.unfilled: list[str] = []
-        #: Those such as `change: Change | None = None` after plain data, with their models. FastAPI reads the body.
+        #: Parameters such as `change: Change | None = None` after plain data, which FastAPI would fill from the body.
         self.optional_models: dict[str, type] = {}
-        #: The first, if it is plain data with a name of its own, and yet the whole request.
+        #: The first parameter, if it is the whole request but is plain data and is not named `request`.
         self.lone: Parameter | None = None
         if not parameters or (first := _hint(signature, parameters[0])) is EMPTY:
             return
@@ -55,7 +55,7 @@ class NamedParameters:
             if name in marked
             or (_is_plain(hint) and not (name[0] == "_" or _is_key(hint) or is_service(hint)))
         }
-        # By that name it is the whole request, so what follows it are constants.
+        # A parameter named `request` is the whole request, so plain parameters after it are not fields.
         is_whole = parameters[0].name == "request" and plain and not marked
         if first is NoneType and marked:
             self.hints = plain
@@ -125,7 +125,7 @@ class NamedParameters:
             return found
         if not issubclass(cls, BaseModel):
             return found | {self._body[0]: request.__dict__[_BUILT]}
-        # It has been validated as a subclass, and its validators must not run twice.
+        # The request subclasses the body's model. Change a copy's class, so that no validator runs twice.
         body = request.__copy__()
         for name in self._own:
             del body.__dict__[name]
@@ -163,12 +163,12 @@ _BUILT = "built body"
 def _hint(signature: Signature, parameter: Parameter) -> Any:
     try:
         return open_aliases(signature.evaluate(parameter.annotation))
-    except StartupError:  # Whatever the parameter turns out to be, that reports it.
+    except StartupError:  # The handler or the container reports the unreadable annotation.
         return EMPTY
 
 
 def _is_marked(hint: Any) -> bool:
-    """Whether it can only be the request's."""
+    """Whether the hint has `Body`, `Upload` or `FromHeader`, and so cannot be a service."""
     return any(each is BODY or each is Upload for each in parts_of(hint)) or header_of(hint) is not None
 
 
@@ -185,7 +185,7 @@ def _is_plain(hint: Any) -> bool:
 
 
 def _is_key(hint: Any) -> bool:
-    """A plain type with a name of its own stands for a registration, which may have been forgotten."""
+    """A `NewType` or `Annotated[T, "name"]` is a service's key, even if its registration was forgotten."""
     names = (note for each in parts_of(hint) for note in getattr(each, "__metadata__", ()))
     return any(isinstance(each, NewType) for each in parts_of(hint)) or any(isinstance(n, str) for n in names)
 

@@ -39,7 +39,7 @@ class Pipeline:
 
 
 def as_middleware(middleware: Any) -> Component:
-    """Raises `StartupError` if it has not the shape of middleware."""
+    """Raises `StartupError` unless `middleware` is async and takes `(context, next)`."""
     if isinstance(middleware, Component):
         return middleware
     component = Component(middleware, "handle", "middleware", leading=2)

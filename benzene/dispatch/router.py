@@ -24,7 +24,7 @@ _CLAIM_CHECK = b'"_benzeneClaimCheck"'
 class MessageRouter:
     """Calls the handler of a message's topic and version. It ends every pipeline.
 
-    It holds nothing, so a subclass can take its own dependencies and override `handle` alone.
+    It has no state, so a subclass can take its own dependencies and override `handle` alone.
     """
 
     async def handle(self, context: Context, next: Next) -> None:
@@ -93,7 +93,7 @@ def _refuse(context: Context) -> Result[Any]:
 
 
 def _refuse_claim_check(context: Context) -> None:
-    """A type whose fields have defaults would take the stand-in for the message, which would then be lost."""
+    """A type whose fields all have defaults would accept the placeholder body, and the message would be lost."""
     if context.invoker.names.claim_check in context.headers:
         raise LookupError("The body is a claim check that nothing has fetched. Add app.use(ClaimCheck(...)).")
 

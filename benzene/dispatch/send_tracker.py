@@ -11,7 +11,7 @@ from benzene.topics import Topic
 
 #: A task made from a send begins within a turn of the loop. `gather` and `wait_for` each add one.
 _TURNS_TO_BEGIN: Final = 5
-#: Past this many unread failures, one whose result has been thrown away adds nothing to the verdict.
+#: How many discarded, unread failures are kept. The invocation fails just the same without the rest.
 _MOST_UNREAD: Final = 100
 _OUTCOME: Final = frozenset({"status", "is_successful", "payload", "errors"})
 
@@ -64,9 +64,9 @@ class SendTracker:
 
     #: A failed send may have had its effect, so running this invocation again may repeat it.
     outcome_unknown = False
-    #: The invocation is over, so nothing more can be held against it.
+    #: The invocation is over, so a later failure cannot change its result.
     ended = False
-    #: How many failed results were thrown away unread since the last verdict.
+    #: How many failed results were thrown away unread since the sends were last settled.
     _unread = 0
     _send_ended: asyncio.Future[None] | None = None
     _succeeded: bool | None = None
@@ -143,7 +143,7 @@ class SendTracker:
             if any(send.call is None and send.failure is None for send in sends):
                 self._send_ended, turns = asyncio.get_running_loop().create_future(), 0
                 await self._send_ended
-            elif (turns := turns + 1) <= _TURNS_TO_BEGIN:  # Another task may be about to begin one, or look.
+            elif (turns := turns + 1) <= _TURNS_TO_BEGIN:  # A task may yet begin a send, or read a result.
                 await asyncio.sleep(0)
             else:
                 return self._unnoticed(sends, ignoring)

@@ -55,7 +55,7 @@ class Validator(Component):
         return [each if isinstance(each, Error) else Error(each) for each in errors]
 
     def picker_for(self, declared: Any) -> _Picker | None:
-        """`None` if a request of this type is not, and does not list, anything that it checks."""
+        """What finds this validator's values in a request of type `declared`; `None` if it can hold none."""
         if any(_is_a(declared, own) for own in (self.request_type, *union_members(self.request_type))):
             return lambda request: [("", request)]
         if members := union_members(underlying(declared)):
@@ -90,7 +90,7 @@ class Validation:
         self.pickers = {each: picker for each in validators if (picker := each.picker_for(whole))}
 
     async def check(self, context: Context, request: Any) -> Any:
-        """The request, or for a stream one that checks each item. Raises `PayloadError` with every error."""
+        """Return the request, or a stream that checks each item. Raises `PayloadError` with every error."""
         if self._is_stream:
             return self._check_items(context, request)
         await self._check(context, self._checked(request))
@@ -103,7 +103,7 @@ class Validation:
 
     async def _check(self, context: Context, request: Any) -> None:
         errors: list[Error] = []
-        # One at a time, since they share the scope's connection.
+        # Validators run one at a time, since they share the scope's connection.
         for validator, picker in self.pickers.items():
             for pointer, value in picker(request):
                 for error in await validator.errors_in(context, value):

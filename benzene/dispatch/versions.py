@@ -48,7 +48,7 @@ class Target:
         self.needs_thread = handler.blocking
 
     def use_validators(self, validators: Sequence[Validator]) -> list[Validator]:
-        """Take on those that apply, and return them."""
+        """Attach the validators that apply to this target, and return them."""
         own = Validation(validators, self.handler.request_type, self.handler.component.named.body)
         is_cast = self.request_type != self.handler.request_type
         wire = Validation(validators if is_cast else (), self.request_type)
@@ -94,7 +94,7 @@ class Targets(dict[Topic, Target]):
         problems: Problems,
     ) -> None:
         super().__init__(_join(handlers, casts, problems))
-        #: Those that only their own mount can reach, such as a change feed's.
+        #: The targets that only their own mount can reach, such as a change feed's.
         self.unrouted = unrouted
         self.every = [*self.values(), *unrouted]
         self.handlers = [*handlers, *(target.handler for target in unrouted)]
@@ -104,7 +104,7 @@ class Targets(dict[Topic, Target]):
             self.versions[topic.id] = (*self.versions.get(topic.id, ()), topic.version)
 
     def use_validators(self, validators: Sequence[Validator]) -> list[Validator]:
-        """Give each target those that apply to it, and return those that apply to none."""
+        """Attach each validator to the targets that it applies to. Return the validators that apply to none."""
         targets = [each for each in self.every if not each.handler.is_reserved]
         used = (
             {each for target in targets for each in target.use_validators(validators)} if validators else ()

@@ -11,7 +11,7 @@ from benzene.serialization.pydantic_internals import notes_of
 
 TypeName = Callable[[type], str]
 
-#: A member whose name is none that an element can have is `<Entry Key="...">`.
+#: A member whose name is not a valid XML name is `<Entry Key="...">`.
 ENTRY: Final = "Entry"
 KEY: Final = "Key"
 #: How the name of an array's type begins.
@@ -36,7 +36,7 @@ def spelled(name: str) -> str:
 
 
 def name_of(shape: Record | Leaf, type_name: TypeName) -> str:
-    """Only a pydantic model has a class for each set of arguments. Those of another are in its `ref`."""
+    """Only a pydantic model has a class for each set of arguments. Other generics have theirs in `ref`."""
     if isinstance(shape, Leaf) or "[" in shape.cls.__name__:
         return type_name(shape.cls)
     return type_name(shape.cls) + spelled("".join(shape.ref.partition("[")[1:]))

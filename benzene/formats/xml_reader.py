@@ -27,7 +27,7 @@ from benzene.serialization.parameters import scalar_reader
 from benzene.serialization.refusals import bad_request
 
 _Read = Callable[[Element], Any]
-#: How much is parsed between two looks at the depth.
+#: How many bytes are parsed between depth checks.
 _CHUNK = 256 * 1024
 _SPACE = " \t\r\n"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")

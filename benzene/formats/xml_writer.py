@@ -65,7 +65,7 @@ _TYPE_NAMES = {
 }
 #: By the `format` in a number's schema. .NET skips a list's items if they have another name.
 _WIDTHS = {"int64": "long", "int16": "short", "float": "float"}
-#: Their classes are under every model, and so name no kind of value.
+#: Base classes from these modules are shared by unrelated models, so they cannot name an item.
 _LIBRARIES = ("abc", "builtins", "msgspec", "pydantic", "typing")
 _REFERENCES = ("str", "url", "bytes", "any")
 
@@ -254,7 +254,7 @@ def _element_name(field: Field, record: Record) -> str:
 
 
 def _omits_null(field: Field) -> bool:
-    """As .NET does for text, lists and objects, unless a reader would then take another default."""
+    """.NET leaves out a null text, list or object. We do too, unless a reader would then apply another default."""
     if any(isinstance(each, Leaf) and each.kind not in _REFERENCES for each in options_of(field.shape)):
         return False
     schema = field.node.get("schema", {})

@@ -98,7 +98,7 @@ class SendContext:
         message, declared = self.message, self.message_type
         if message is None or isinstance(message, bytes):
             return message
-        # A model says its own type, and is written in one pass where `Any` takes two.
+        # Writing a model as its own class takes one pass, and as `Any` takes two.
         if declared is Any and has_fields(type(message)):
             declared = type(message)
         with revealing_secrets():  # A mask would reach the peer as if it were the value.
@@ -122,7 +122,7 @@ class SendContext:
 
     @property
     def has_body(self) -> bool:
-        """The same for `body`."""
+        """Whether `body` has been read or set. Unlike reading it, this serializes nothing."""
         return "body" in self.__dict__
 
     @property

@@ -28,7 +28,7 @@ def due_time(delay: float | timedelta | None, at: datetime | None, now: datetime
 
 
 def require_holding(route: OutboundRoute, topic: str, wait: timedelta) -> None:
-    """A message is never sent early."""
+    """Raise `ValueError` if the route cannot hold a message that long: it must never be sent early."""
     longest = math.inf if route.outbox else route.sender.longest_delay
     if not longest or wait.total_seconds() > longest:
         most = f"for at most {longest:g} seconds" if longest else "for no time"

@@ -45,7 +45,7 @@ class OutboundRoute:
     sender: Any = None
     #: All the middleware that its sends pass, outermost first.
     middleware: Sequence[Any] = ()
-    #: A feature added it, for a topic that the application had not routed.
+    #: A feature added this route, for a topic that the application had not routed.
     implied = False
 
     def __init__(self, topics: str, idempotent: bool, outbox: bool = False) -> None:

@@ -41,7 +41,7 @@ class _Options(TypedDict, total=False):
 
 
 def returns_a_coroutine(function: F) -> F:
-    """Has `AsyncMock(spec=...)` and the like take a plain function for an `async def`."""
+    """Mark a plain function so that `AsyncMock(spec=...)` and the like treat it as an `async def`."""
     if sys.version_info >= (3, 12):
         return inspect.markcoroutinefunction(function)
     vars(function)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
@@ -58,7 +58,7 @@ class MessageSender:
         self._scope = scope
         self._serializer = serializer
         self._names = names
-        self._invocation: Context | None = scope.context  # The scope forgets it on closing.
+        self._invocation: Context | None = scope.context  # `scope.context` is cleared on closing.
         self._tracker = None if scope.context is None else _tracker_of(scope.context)
 
     @overload
@@ -153,7 +153,7 @@ class MessageSender:
         if on_event_loop():
             raise RuntimeError("send_blocking would stop the event loop. Use `await sender.send(...)` here.")
 
-        # The tracker is not for other threads, so `send` is called on the loop.
+        # The tracker is not thread-safe, so `send` is called on the loop.
         async def send() -> Result[Any]:
             result: Result[Any] = await self.send(topic, message, headers, **options)
             return result
@@ -234,7 +234,8 @@ class MessageSender:
     def _is_late(self) -> bool:
         if not self._scope.closed:
             return False
-        # A finaliser is shielded, and its sends are still part of the invocation. A task inherits that mark.
+        # A finaliser runs shielded, and its sends still belong to the invocation. A task that it starts
+        # inherits the shield and may outlive the invocation, so the tracker is checked too.
         return not is_shielded() or (self._tracker is not None and self._tracker.ended)
 
     async def _send_late(self, send: SendContext) -> None:
@@ -244,7 +245,7 @@ class MessageSender:
                 f"{send.topic} was not sent: the work that it belongs to is not known to be saved."
             )
         async with self._scope.child() as send.scope:
-            send.scope.context = self._invocation  # It is still that caller's send.
+            send.scope.context = self._invocation  # Middleware must still see who is sending.
             await send.route.pipeline(send)
 
 

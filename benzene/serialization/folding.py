@@ -65,7 +65,7 @@ class Folding:
             raise bad_request(f"The body is not valid JSON in UTF-8: {reason}.") from None
 
     def encode(self, shape: Shape, parsed: Any, *, is_open: bool) -> bytes:
-        """The JSON for the validator. Of an open type, no field's own rule may be there to refuse `1e999`."""
+        """The JSON for the validator. An open type may have no rule that refuses `1e999`, so it is checked here."""
         data = _encode(self._prepare(shape, [parsed])[0])
         if is_open and may_overflow(data):
             try:

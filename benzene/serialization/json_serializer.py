@@ -78,7 +78,7 @@ class JsonSerializer(Serializer):
                 raise
         finally:
             _binding.reset(token)
-        # One that does not hand the body on to us is bound as any other format is.
+        # A subclass that never called our `deserialize` is bound as any other format is.
         return request if is_bound else super().bind(data, declared, route, query)
 
     def serialize(self, value: Any, declared: Any) -> bytes:

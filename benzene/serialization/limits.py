@@ -24,7 +24,7 @@ _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _SMALL_OBJECT = re.compile(rb"\{:{0,1000}\}")
 _room: ContextVar[tuple[Iterator[int], "Limits"]] = ContextVar("room")
 _MOST_WITH_ONE_HASH = 64
-# Their hashes differ from one process to the next, or they have few values.
+# A sender cannot make these kinds collide: their hashes are salted for each process, or they have few values.
 _HARMLESS = frozenset({"str", "bytes", "bool", "enum", "literal", "date"})
 # By hash: the first value that had it, and the others.
 _seen: ContextVar[tuple[dict[int, Any], dict[int, list[Any]]]] = ContextVar("seen")
@@ -78,7 +78,7 @@ class Limits:
         return max(_FREE_OBJECTS, len(data) * self.max_objects_per_kib // 1024)
 
     def start_counting(self, data: bytes) -> Token[Any]:
-        """Applies the same limit to the objects that go through `counted`, which no bracket shows."""
+        """Apply the density limit to objects that have no JSON brackets, each of which goes through `counted`."""
         return _room.set((iter(range(self.most_objects(data))), self))
 
     def is_crowded(self, data: bytes) -> bool:
@@ -110,7 +110,7 @@ def _objects(text: bytes) -> int:
 
 
 def _structure(data: bytes, table: bytes | None, dropped: bytes) -> bytes:
-    """What is left without the bytes in `dropped`. A string that had no other goes too."""
+    """What is left without the bytes in `dropped`. A string that this leaves empty goes too."""
     if 92 in data:  # a backslash
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     return data.translate(table, dropped).replace(b'""', b"")

@@ -56,7 +56,7 @@ class Binder:
             return reader.read(data)
         ((name, text),) = route.items()
         value = reader.validate(to_json(convert((text,))))
-        # Either could be the one that the handler means, so neither may win in silence.
+        # The handler could mean the route's value or the body's, so a disagreement is refused.
         if data and reader.read(data) != value:
             raise bad_request(f"The request is the route's {name!r}, and the body gives another value.")
         return value

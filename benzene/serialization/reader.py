@@ -92,7 +92,7 @@ class Reader:
         elif parsed is None and isinstance(self.root, Record) and not self.root.fields:
             parsed = {}  # .NET's callers may send null for its empty type, `Void`.
         data = self._folding.encode(self.root, parsed, is_open=self._open)
-        del parsed  # It is as large as what the validator is about to build.
+        del parsed  # Free it before the validator builds a value of the same size.
         return self.validate(data)
 
     def _first_pass_for(self, data: bytes) -> Validate | None:

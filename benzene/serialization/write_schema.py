@@ -109,7 +109,7 @@ class WriteSchema:
             return _plain(_write_duration)
         if kind == "bytes" and "ser_json_bytes" not in config:
             return _plain(_write_base64)
-        # Equal values are one key, so in a union the table would claim those of other options.
+        # A member equals its plain value, so in a union the look-up would also match other options' values.
         if kind == "enum" and not self._shape.unions and _equals_its_values(node):
             values = _EnumValues(node["cls"])
             return _plain(values.__getitem__) | {"return_schema": {"type": node["sub_type"]}}

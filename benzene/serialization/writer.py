@@ -27,8 +27,8 @@ PLAIN = frozenset({str, int, float, bool, type(None)})
 AS_THEY_ARE = (str, int, float, date, time, UUID, Enum)
 NO_FORM = "is a class with no JSON form."  # pydantic passes on only the text of an exception
 _NO_MEMBER = "`__getitem__`: TypeError"  # a list or the like was looked up among an enum's members
-#: For a caller that goes through a value after writing it. The dictionary that it sets here gets each iterator
-#: that writing empties, by its `id`, after its items.
+#: For a caller that walks a value after writing it. It sets a dictionary here, and each iterator that
+#: writing exhausts is recorded as `id(iterator): (items, iterator)`.
 emptied_iterators: ContextVar[dict[int, tuple[list[Any], Iterator[Any]]] | None] = ContextVar(
     "emptied_iterators", default=None
 )
@@ -136,7 +136,7 @@ class Writers:
             return None
 
     def _untyped(self, value: Any) -> Any:
-        # The exact classes are asked for first, since an abstract one costs ten times as much to test.
+        # Test exact classes first: `isinstance` with an abstract class costs ten times as much.
         if (kind := type(value)) in PLAIN:
             return value
         if kind is dict or (kind is not list and isinstance(value, Mapping)):
