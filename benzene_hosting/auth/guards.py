@@ -18,6 +18,7 @@ from benzene.container.signatures import Signature
 from benzene.container.threads import on_event_loop
 from benzene.container.wrappers import SKIPPED_FOR_HANDLERS
 from benzene.dispatch.handlers import EndpointMark, Message
+from benzene_hosting.auth.definitions import being_decorated, wrap_in_place
 from benzene_hosting.parts import if_imported
 from benzene_hosting.parts.access import (
     JOINED,
@@ -55,10 +56,14 @@ class Guard:
         self._wrappers: WeakSet[Callable[..., Any]] = WeakSet()
 
     def apply(self) -> Any:
-        """What stands for the target from now on. A class or an object is changed in place."""
+        """What stands for the target from now on. A class, an object or a new function is changed in place."""
         target = self._target
         if _is_handle(target) or _is_handle(getattr(target, "handle", None)) or not callable(target):
             return target
+        if function := being_decorated(target):
+            wrap_in_place(function, lambda original: self._wrap(original, like=original))
+            if function is target:
+                return target
         if not inspect.isclass(target) and not _give_own_class(target):
             return self._wrap(target, like=target)
         self._guard_methods(target)
@@ -178,7 +183,9 @@ def _is_handle(method: Any) -> bool:
     """Whether it is a handler's `handle`. Routers have one too, and a route may have that name."""
     if not callable(method) or getattr(method, "__name__", "") != "handle":
         return False
-    return (inspect.ismethod(method) or "." in name_of(method)) and not _is_asgi(method)
+    owner = getattr(method, "__qualname__", "").rpartition(".")[0]
+    is_in_class = bool(owner) and not owner.endswith("<locals>")
+    return (inspect.ismethod(method) or is_in_class) and not _is_asgi(method)
 
 
 def _is_handler(target: Any) -> bool:

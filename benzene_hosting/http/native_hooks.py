@@ -1,7 +1,7 @@
 """Checks requirements at the moment that FastAPI runs a route, a dependency or `frontend` files, in any application.
 
-A wrapper cannot do that: a route that was made before `@requires` holds the bare function, a dependency class may
-only be constructed, and files have no function. FastAPI offers no hook, so this patches it, once for the process.
+A wrapper cannot do that: the check must come before the body is read, a dependency class may only be constructed,
+and files have no function. FastAPI offers no hook, so this patches it, once for the process.
 """
 
 from collections.abc import Callable, Sequence

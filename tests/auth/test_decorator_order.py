@@ -1,0 +1,124 @@
+"""`@requires` holds above another framework's route decorator, which has already stored the bare function."""
+
+import functools
+import inspect
+
+import pytest
+from starlette.responses import PlainTextResponse
+
+from benzene_hosting.auth import requires
+from tests.auth.test_native_routes import ADMINS, KNOWN, admins_only, codes, joined, running
+from tests.servers import require
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def legacy_site():
+    require("flask", install="pip install flask")
+    import flask
+
+    site, secret = flask.Flask("legacy"), "a closure"
+
+    def staff_only(function):
+        return admins_only(function)
+
+    @site.get("/below/<name>")
+    @admins_only
+    def handle(name):
+        return name
+
+    @admins_only
+    @site.get("/above/<name>")
+    def above(name, greeting="hello", *, mark="!"):
+        return f"{greeting} {name}{mark} {secret}"
+
+    @admins_only
+    @logged
+    @site.get("/far-above/<name>")
+    def far_above(name):
+        return name
+
+    @admins_only
+    @requires()
+    @site.get("/stacked/<name>")
+    def stacked(name):
+        return name
+
+    @staff_only
+    @site.get(
+        "/own-decorator/<name>",
+    )
+    def own_decorator(name):
+        return name
+
+    @site.get("/open/<name>")
+    def is_open(name):
+        return name
+
+    return site, ["below", "above", "far-above", "stacked", "own-decorator"]
+
+
+@pytest.mark.filterwarnings("ignore:starlette.middleware.wsgi is deprecated")
+async def test_a_mounted_flask_application():
+    from starlette.middleware.wsgi import WSGIMiddleware
+
+    site, forms = legacy_site()
+    (api := joined()).mount("/legacy", WSGIMiddleware(site))
+    async with running(api) as http:
+        for form in forms:
+            assert await codes(http, f"/legacy/{form}/ada") == ADMINS, form
+        assert await codes(http, "/legacy/open/ada") == KNOWN
+
+
+def test_a_flask_application_that_is_not_joined_refuses():
+    site, forms = legacy_site()
+    assert [site.test_client().get(f"/{form}/ada").status_code for form in forms] == [500] * len(forms)
+    assert inspect.unwrap(site.view_functions["above"])("ada") == "hello ada! a closure"
+
+
+async def test_a_framework_whose_decorator_gives_an_object_and_that_goes_by_a_functions_kind():
+    views = {}
+
+    class View:
+        def __init__(self, function):
+            self.options = {"run": function}
+            views[f"/inner/{function.__name__}"] = self
+
+        def __call__(self): ...
+
+    @admins_only
+    @View
+    async def whole(word: str = "secret"):
+        return word
+
+    @admins_only
+    @View
+    async def streamed(word: str = "secret"):
+        yield word
+
+    async def framework(scope, receive, send):
+        run = views[scope["path"]].options["run"]
+        assert list(inspect.signature(run).parameters) == ["word"]
+        assert inspect.iscoroutinefunction(run) != inspect.isasyncgenfunction(run)
+        text = await run() if inspect.iscoroutinefunction(run) else "".join([each async for each in run()])
+        await PlainTextResponse(text)(scope, receive, send)
+
+    (api := joined()).mount("/inner", framework)
+    async with running(api) as http:
+        assert [await codes(http, path) for path in views] == [ADMINS] * 2
+
+
+def test_a_function_that_was_defined_earlier_stays_open_to_its_other_callers():
+    def total():
+        return 3
+
+    guarded = admins_only(total)
+    assert total() == 3
+    with pytest.raises(RuntimeError, match="total has @requires"):
+        guarded()
