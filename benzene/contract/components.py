@@ -74,6 +74,16 @@ class Components:
                 reference["$ref"] = self._prefix + component.name
         return named
 
+    def conflated(self) -> list[str]:
+        """After `finish`: the names that stand for several types, which differ in what no hash covers."""
+        first: dict[str, Json] = {}
+        found = (
+            each.name
+            for each in self._by_identity.values()
+            if first.setdefault(each.name, schema := each.schema | {"description": ""}) != schema
+        )
+        return sorted(set(found))
+
     def _name(self, identity: str) -> str:
         """From pydantic's reference, such as `app.Page:1[app.Order:2]`, which gives `OrderPage`."""
         levels: list[list[str]] = [[]]

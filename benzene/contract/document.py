@@ -11,6 +11,8 @@ from benzene.contract.extensions import PARAMETER
 from benzene.contract.hashes import Json, contract_hash, registration_hash, utf16
 from benzene.contract.schemas import Schemas
 from benzene.contract.security import Scopes
+from benzene.errors import StartupError
+from benzene.logs import log
 from benzene.results import Result
 from benzene.serialization import JsonSerializer, Serializer
 from benzene.topics import Topic
@@ -78,17 +80,22 @@ class Contract:
         return info | {key: self.identity[key] for key in ("description",) if key in self.identity}
 
 
-def contract_document(contract: Contract) -> Json:
-    body = derive_entries(contract)
+def contract_document(contract: Contract, *, unions: bool = True) -> Json:
+    """With `unions`, an extension gives the options of each union, unless their names clash."""
+    try:
+        body = derive_entries(contract, unions=unions)
+    except StartupError as clash:  # Start-up checks only the names that the hashed schemas need.
+        body = derive_entries(contract)
+        log.warning("The contract leaves out the options of its unions", reason=str(clash))
     hashes = {"contractHash": contract_hash(body), "registrationHash": registration_hash(body)}
     # The specification has no `info`, but .NET's tools do not read a document without one.
     head = {"schemaDialect": "openapi-3.0", "service": contract.service, "info": contract.info}
     return head | contract.identity | hashes | body
 
 
-def derive_entries(contract: Contract) -> Json:
+def derive_entries(contract: Contract, *, unions: bool = False) -> Json:
     """The three lists and their components. Raises `StartupError` if two types want one name."""
-    schemas = Schemas(contract.schema_names, contract.serializer)
+    schemas = Schemas(contract.schema_names, contract.serializer, unions=unions)
     users: dict[str, list[Json]] = defaultdict(list)
 
     def entry(operation: Operation, request: str) -> Json:
@@ -106,12 +113,18 @@ def derive_entries(contract: Contract) -> Json:
         users[str(topic)].append(found)
         return found
 
-    return {
+    body = {
         "requests": [entry(operation, "request") for operation in in_order(contract.requests)],
         "events": [entry(operation, "message") for operation in in_order(contract.events)],
         "sends": [entry(operation, "request") for operation in in_order(contract.sends)],
         "components": {"schemas": schemas.components.finish(users)},
     }
+    if schemas.has_unions and (names := schemas.components.conflated()):
+        raise StartupError(
+            f"Two different types are both called {names[0]!r} in the contract. "
+            'Give one another name with app.name_schema(type, "Name").'
+        )
+    return body
 
 
 def in_order(operations: Sequence[Operation]) -> list[Operation]:

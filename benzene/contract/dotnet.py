@@ -10,7 +10,7 @@ _VOID: Json = {"type": "object", "properties": {}}
 
 def dotnet_document(contract: Contract) -> Json:
     """It has no hashes, since they would not be those of the service's contract."""
-    document = contract_document(contract)
+    document = contract_document(contract, unions=False)  # The generator would write their classes, unused.
     del document["contractHash"], document["registrationHash"]
     components = document["components"]["schemas"]
     schemas = {name: _restated(each, components) for name, each in components.items() if "enum" not in each}

@@ -1,4 +1,4 @@
-"""What the Contract Document says of headers, files and parameters, which its dialect has no keywords for."""
+"""What the Contract Document says of headers, files, unions and parameters, which its dialect has no keywords for."""
 
 from benzene.markers import header_fields
 from benzene.serialization.shapes import Field, Record, Shape
@@ -7,7 +7,7 @@ from benzene.serialization.shapes import Field, Record, Shape
 HEADERS, HEADER = "x-benzene-headers", "x-benzene-header"
 #: On the JSON form of a file: `Upload` or `Content`.
 FILE = "x-benzene-file"
-#: On a union that may be a file, which the dialect calls any value: the schema that it really has.
+#: On a union, which the dialect calls any value: the schema that it really has.
 UNION = "x-benzene-union"
 #: On a whole request that is one of the handler's parameters: the name that a query gives it by.
 PARAMETER = "x-benzene-parameter"

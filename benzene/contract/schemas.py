@@ -20,7 +20,18 @@ from benzene.contract.notes import as_default, default_of, description_of, field
 from benzene.contract.rules import publishes_rules, rules_of
 from benzene.errors import StartupError
 from benzene.serialization import JsonSerializer, Serializer, fold, naming_of, reachable
-from benzene.serialization.shapes import ANY, Choice, Entries, Field, Items, Leaf, Record, Shape, TypeShape
+from benzene.serialization.shapes import (
+    ANY,
+    Choice,
+    Entries,
+    Field,
+    Items,
+    Leaf,
+    Record,
+    Shape,
+    TypeShape,
+    options_of,
+)
 from benzene.upload import Upload
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -43,8 +54,16 @@ class Schemas:
     """The Contract Document's dialect (contract-document §4.2). Rules appear only where published."""
 
     def __init__(
-        self, names: Mapping[Any, str], serializer: Serializer, *, writing: bool = True, prefix: str = PREFIX
+        self,
+        names: Mapping[Any, str],
+        serializer: Serializer,
+        *,
+        writing: bool = True,
+        prefix: str = PREFIX,
+        unions: bool = False,
     ) -> None:
+        self._states_unions = unions
+        self.has_unions = False
         self._naming = naming_of(serializer)
         self._json = _json_serializer(naming=self._naming)
         self.components = Components(names, prefix, self._naming)
@@ -118,7 +137,7 @@ class Schemas:
         if self._writing and isinstance(shape, Choice) and _omits_none(field) and not notes.get("nullable"):
             shape = replace(shape, nullable=False)
         schema = self.describe(shape)
-        if not schema and notes.get("nullable"):
+        if schema.keys() <= {UNION} and notes.get("nullable"):
             schema["nullable"] = True
         if "$ref" not in schema and (text := notes.get("description")):
             schema["description"] = text
@@ -173,22 +192,44 @@ class Schemas:
 
     def _items(self, items: Items) -> Json:
         kinds = [self.describe(each) for each in (*items.leading, items.rest) if each]
+        if any(each != kinds[0] for each in kinds):  # Items that differ only in unions hash as one type.
+            kinds = list(map(_without_unions, kinds))
         common = kinds[0] if kinds and kinds.count(kinds[0]) == len(kinds) else {}
         return {"type": "array", "items": common} | self._rules(items)
 
     def _choice(self, choice: Choice) -> Json:
         if len(choice.options) > 1:
-            if not any(isinstance(each, Record) and each.cls in (Upload, Content) for each in choice.options):
-                return {}
-            return {UNION: {"anyOf": list(map(self.describe, choice.options)), "nullable": choice.nullable}}
+            return self._union(choice) if self._states_unions else {}
         schema = self.describe(option := choice.options[0])
         if not (choice.nullable and schema):
             return schema
+        if UNION in schema:
+            return {UNION: schema[UNION] | {"nullable": True}}
         if "$ref" not in schema and "enum" not in schema:
             return schema | {"nullable": True}
         own = self._enum(option.cls) if isinstance(option, Leaf) and option.kind == "enum" else schema
         kind = own.get("type", "object" if "$ref" in own else None)
         return ({"type": kind} if kind else {}) | {"nullable": True, "allOf": [schema]}
+
+    def _union(self, choice: Choice) -> Json:
+        """The dialect calls a union any value, so its options go in an extension, which no hash covers."""
+        options: list[Json] = []
+        for schema in map(self.describe, options_of(choice)):
+            options += [] if schema in options else [schema]
+        if {} in options or len(options) < 2:
+            return {}
+        self.has_unions = True
+        return {UNION: {"anyOf": options, "nullable": _takes_null(choice)}}
+
+
+def _takes_null(shape: Shape) -> bool:
+    return isinstance(shape, Choice) and (shape.nullable or any(map(_takes_null, shape.options)))
+
+
+def _without_unions(schema: Json) -> Json:
+    if "$ref" in schema:  # It must stay the same object, which `Components` renames later.
+        return schema
+    return {k: _without_unions(v) if isinstance(v, dict) else v for k, v in schema.items() if k != UNION}
 
 
 def _omits_none(field: Field) -> bool:

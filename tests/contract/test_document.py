@@ -109,7 +109,9 @@ def test_schemas_say_what_is_written():
         "took": {"type": "string", "format": "date-span"},
         "photo": {"type": "string", "format": "byte"},
         "side": {"type": "string", "nullable": True, "allOf": [{"type": "string", "enum": ["in", "out"]}]},
-        "reading": {},
+        "reading": {
+            "x-benzene-union": {"anyOf": [{"type": "integer"}, {"type": "string"}], "nullable": False}
+        },
     }
 
 

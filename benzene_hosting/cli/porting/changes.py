@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from benzene.contract.extensions import FILE, HEADER, PARAMETER
+from benzene.contract.extensions import FILE, HEADER, PARAMETER, UNION
 from benzene.contract.hashes import PARTS, Json, is_annotation
 from benzene.serialization import fold
-from benzene_hosting.cli.porting.document import topic_of
-from benzene_hosting.cli.porting.schemas import Resolver, View, enum_names, options, tags
+from benzene_hosting.cli.porting.document import payloads, topic_of
+from benzene_hosting.cli.porting.schemas import Resolver, View, descendants, enum_names, options, tags
 
 _LOWER = ("minimum", "minLength", "minItems", "minProperties")
 _UPPER = ("maximum", "maxLength", "maxItems", "maxProperties")
@@ -44,12 +44,12 @@ class _Difference(NamedTuple):
 
 def compare(old: Json, new: Json) -> list[Change]:
     """The changes, breaking ones first. What a service sends to others is listed, and breaks no caller."""
-    changes = []
+    changes, sides = [], (_Side(old), _Side(new))
     for kind in PARTS:
         before, after = ({topic_of(entry): entry for entry in each[kind]} for each in (old, new))
         for topic in sorted(before | after):
             if topic in before and topic in after:
-                found = list(_entry_changes(_Side(old), _Side(new), kind, before[topic], after[topic]))
+                found = list(_entry_changes(*sides, kind, before[topic], after[topic]))
             else:
                 found = [(topic in before, "", "was removed" if topic in before else "was added")]
             changes += [Change(breaks and kind != "sends", kind, *topic, *rest) for breaks, *rest in found]
@@ -58,7 +58,14 @@ def compare(old: Json, new: Json) -> list[Change]:
 
 class _Side(Resolver):
     def __init__(self, document: Json) -> None:
-        super().__init__(document["components"]["schemas"])
+        components = document["components"]["schemas"]
+        roots = [entry[part] for entry, part in payloads(document, *PARTS)]
+        super().__init__(components, roots)
+        schemas = list(descendants([*components.values(), *roots]))
+        #: The ids of the unions that only an extension describes.
+        self.unions = {id(each[UNION]) for each in schemas if UNION in each}
+        #: The dialect lets a union be written as any value. A document that describes one describes them all.
+        self.may_hide_unions = not any(map(options, schemas))
         # A Python service states its defaults. The other ports read a missing nullable member as null.
         self._null_is_default = document.get("runtime") != "python"
 
@@ -67,6 +74,12 @@ class _Side(Resolver):
         member = self.view(record["properties"][name])
         defaulted = member.has_default or (member.nullable and self._null_is_default)
         return name in record.get("required", ()) and not defaulted
+
+    def member(self, record: Json, name: str, *, like: View) -> Json:
+        """A discriminator's values are listed in its mapping or on the member. They are compared in one place."""
+        schema: Json = record["properties"][name]
+        tag, values = self.tagged.get(id(record), ("", []))
+        return {"type": "string", "enum": values} if name == tag and "enum" in like.schema else schema
 
 
 def _entry_changes(
@@ -113,6 +126,7 @@ class _Comparison:
 
     def __init__(self, old: _Side, new: _Side, part: str) -> None:
         self._old, self._new, self._part, self._inbound = old, new, part, part == "request"
+        self._extensions = old.unions | new.unions
         self._pending: deque[tuple[Json, Json, str]] = deque()
 
     def of(self, before: Json, after: Json, where: str) -> Iterator[_Difference]:
@@ -132,7 +146,9 @@ class _Comparison:
 
     def _types(self, was: View, now: View, where: str) -> Iterator[_Difference]:
         if _is_any(was) or _is_any(now):
-            if _is_any(was) != _is_any(now):
+            side, other = (self._old, now) if _is_any(was) else (self._new, was)
+            is_hidden_union = side.may_hide_unions and id(other.schema) in self._extensions
+            if _is_any(was) != _is_any(now) and not is_hidden_union:
                 yield _Difference(
                     where, f"was {_label(was)}, is now {_label(now)}", _is_any(was), _is_any(now)
                 )
@@ -183,7 +199,12 @@ class _Comparison:
                     yield _Difference(
                         at, "is now required" if needs else "is no longer required", needs, needed
                     )
-                self._follow(was["properties"][before[place]], now["properties"][after[place]], at)
+                one, other = was["properties"][before[place]], now["properties"][after[place]]
+                self._follow(
+                    self._old.member(was, before[place], like=self._new.view(other)),
+                    self._new.member(now, after[place], like=self._old.view(one)),
+                    at,
+                )
 
     def _places(self, record: Json) -> dict[str, str]:
         """The members, by where they travel. A response has them all in its body."""

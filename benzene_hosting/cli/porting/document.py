@@ -222,7 +222,7 @@ def _with_hashes(document: Json) -> Json:
             return document | {name: compute(document) for name, compute in hashes.items()}
         schema, path = pending.pop()
         if "$ref" not in schema:
-            pending += [(child, path) for child in children(schema)]
+            pending += [(child, path) for child in children(schema, extensions=())]
         elif (name := target(schema)) not in path:
             pending.append((components[name], path | {name}))
     raise DocumentError(

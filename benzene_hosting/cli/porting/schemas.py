@@ -14,8 +14,8 @@ _IMPLIED_TYPES = {"properties": "object", "additionalProperties": "object", "ite
 _NOT_INHERITED = ("anyOf", "oneOf", "discriminator", "description", "nullable")
 
 
-def children(schema: Json) -> list[Json]:
-    found = [schema.get(key) for key in ("items", "additionalProperties", "not", HEADERS, UNION)]
+def children(schema: Json, extensions: Iterable[str] = (HEADERS, UNION)) -> list[Json]:
+    found = [schema.get(key) for key in ("items", "additionalProperties", "not", *extensions)]
     found += schema.get("properties", {}).values()
     found += [member for key in _COMBINED for member in schema.get(key, ())]
     return [each for each in found if isinstance(each, dict)]
@@ -99,10 +99,10 @@ class Resolver:
             if "$ref" in schema:
                 schema = self._components[name := target(schema)]
                 continue
+            nullable |= schema.get("nullable", False) or None in schema.get("enum", ())
             if UNION in schema:
                 schema = schema[UNION]
                 continue
-            nullable |= schema.get("nullable", False) or None in schema.get("enum", ())
             if not _only_wraps(schema):
                 return View(self._merge(schema), name, nullable, notes)
             schema = schema["allOf"][0]

@@ -123,3 +123,11 @@ def test_the_models_are_as_generated_but_for_the_names_in_enums(tmp_path):
     assert (
         ported[ported.index("\n#:") :] == generated[generated.index("\n#:") :]
     )  # The imports are sorted anew.
+
+
+def test_its_contract_breaks_no_caller_but_by_a_null_that_dotnet_sends_and_does_not_declare(shop, tmp_path):
+    (ported := tmp_path / "ported.json").write_bytes(shop("ok").get("/benzene/spec?type=benzene").content)
+    lines = benzene("diff", SHOP / "contract.json", ported).stdout.splitlines()
+    assert [line for line in lines if line.startswith("breaking")] == [
+        "breaking  topic order:outcome: response can now be null"
+    ]
