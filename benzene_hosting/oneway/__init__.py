@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from benzene_hosting.oneway.batches import BatchFailed, BatchSource
 from benzene_hosting.oneway.envelopes import embed_headers, open_envelope
-from benzene_hosting.oneway.mount import BatchFailed, BatchSource, NotOurs, OneWay, failure_reason
+from benzene_hosting.oneway.mount import NotOurs, OneWay, failure_reason
 from benzene_hosting.oneway.refusals import DeadLetterRefused, try_dead_letter
 from benzene_hosting.parts import lazy_exports
 
