@@ -14,7 +14,7 @@ from benzene_hosting.logs.levels import NUMBERS, TALKATIVE, Level, by_module, se
 from benzene_hosting.logs.safe import never_raising, write_json
 from benzene_hosting.parts import HostKind, LogEnricher, if_imported
 
-#: Logging belongs to the process, so these are those of every host that it has built.
+#: The enrichers of every host in the process, because logging is process-wide.
 _enrichers: dict[LogEnricher, None] = {}
 
 
@@ -34,7 +34,7 @@ def configure_logging(settings: LogSettings, host: HostKind) -> None:
     """An application that has configured structlog or the root logger itself keeps what it chose."""
     root = logging.getLogger()
     # The Functions worker's handler gives each record its level and its invocation in Application Insights.
-    relayed = host is HostKind.FUNCTIONS and bool(root.handlers)
+    relayed = host.relays_logs and bool(root.handlers)
     log.prepare = partial(_configure_structlog, settings, relayed, host.is_test)
     if if_imported("structlog") or not host.starts_cold:
         log.prepare()
@@ -96,10 +96,8 @@ def _configure_structlog(settings: LogSettings, relayed: bool, under_test: bool)
     import structlog
 
     log.prepare = None
-    if structlog.is_configured() and structlog.get_config()["logger_factory"] not in (
-        _to_stderr,
-        _to_logging,
-    ):
+    is_ours = structlog.get_config()["logger_factory"] in (_to_stderr, _to_logging)
+    if structlog.is_configured() and not is_ours:
         return
     lowest = min(logging.CRITICAL, *(NUMBERS[level] for level in (settings.level, *settings.levels.values())))
     is_uniform = not settings.levels and settings.level != "none"
@@ -116,7 +114,7 @@ def _to_logging(*names: object) -> logging.Logger:
 
 
 def _to_stderr(*names: object) -> Any:
-    """structlog asks for each line, unless the application has bound its logger."""
+    """structlog calls its logger factory for each line, unless the application has bound the logger."""
     return _stderr_logger()
 
 
@@ -128,7 +126,7 @@ def _stderr_logger() -> Any:
 
 
 def _show_traceback(logger: object, method: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
-    """In JSON a traceback is one line. pytest shows it as it should be if `logging` has it too."""
+    """Repeat an exception to `logging`, so that pytest shows its traceback. In JSON it is one long line."""
     if error := event.get("exc_info"):
         logging.getLogger("benzene").error("%s", event["event"], exc_info=error)
     return event

@@ -43,6 +43,11 @@ class HostKind(StrEnum):
         return self is HostKind.WORKER
 
     @property
+    def relays_logs(self) -> bool:
+        """Its platform collects logs through a `logging` handler of its own, and not from stderr."""
+        return self is HostKind.FUNCTIONS
+
+    @property
     def is_test(self) -> bool:
         """It reads no environment, and must reach no server."""
         return self is HostKind.TEST

@@ -45,9 +45,8 @@ class InProcessSender(Sender, QueueSettings):
         self._host = host
         handled = host.targets
         routes = [route for route in host.outbound.routes if route.sender is self]
-        if (self.concurrency or self.max_attempts or self.dead_letter_on) and not any(
-            r.outbox for r in routes
-        ):
+        has_queue_settings = self.concurrency or self.max_attempts or self.dead_letter_on
+        if has_queue_settings and not any(route.outbox for route in routes):
             raise StartupError(
                 f"{self!r} has concurrency, max_attempts or dead_letter_on, which only a route with outbox=True uses."
             )

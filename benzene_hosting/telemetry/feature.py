@@ -42,10 +42,8 @@ class Telemetry(Feature):
 
         self._scrapes = self._serve_scrapes(app)
         self._providers = Providers(app, self.flush_timeout, self._scrapes is not None)
-        excluded = [
-            *self.exclude_topics,
-            *[topics.METRICS] * bool(self._scrapes),
-        ]  # Or it would count itself.
+        # A scrape must not show up in the metrics that it reads.
+        excluded = [*self.exclude_topics, topics.METRICS] if self._scrapes else self.exclude_topics
         self._invocations, self._sends = InvocationTelemetry(excluded), SendTelemetry()
         app.use(self._invocations, stage=Stage.TRACING)
         app.use_outbound(self._sends, stage=Stage.OUTBOUND_TRACING)
@@ -90,7 +88,7 @@ class Telemetry(Feature):
             self._stack.callback(asyncio.create_task(self._sample_gauges(host)).cancel)
 
     async def _sample_gauges(self, host: Host) -> None:
-        while not host.started:  # What the gauges read starts after this.
+        while not host.started:  # The parts that the gauges read start after this one.
             await asyncio.sleep(0.05)
         while not host.health.draining:
             if self._providers.meters is not None:

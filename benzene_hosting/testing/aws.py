@@ -37,10 +37,10 @@ class LambdaTestHost(TestHost):
         services: Callable[[Services], object] | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(HostBuilder.of(startup).with_app(self._borrow), services, config)
+        super().__init__(HostBuilder.of(startup).with_app(self._get_function), services, config)
         self._turn = asyncio.Lock()
 
-    def _borrow(self, app: AppBuilder) -> None:
+    def _get_function(self, app: AppBuilder) -> None:
         self._function = app.get_mount(AwsLambda)
 
     async def event(self, event: Any, context: Any = None) -> Any:
