@@ -67,7 +67,7 @@ def _add_console(app: AppBuilder) -> None:
 
 # What every application has without asking for it.
 auto_configure(_map_http_exception)
-# These two see what other packages have added, and come before the outbox, which must see their routes.
+# Subscriptions and jobs need what other packages have added. They precede the outbox, which needs their routes.
 auto_configure(_add_subscriptions, last=True)
 auto_configure(_add_jobs, last=True)
 auto_configure(describe.add_spec)

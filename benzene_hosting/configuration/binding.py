@@ -128,6 +128,6 @@ class Binding:
 
 
 def _is_for_a_model(entry: Entry) -> bool:
-    """A variable that merely has the section's name, such as DATABASE=orders, is someone else's."""
+    """A variable that merely has the section's name, such as DATABASE=orders, is meant for another reader."""
     is_object = str(entry.value).lstrip().startswith("{")
     return bool(entry.path or is_object or (entry.layer < Rank.DOTENV and entry.value))

@@ -13,9 +13,9 @@ class ClassEntries:
     def __init__(self, cls: type[BaseSettings], sources: ClassSources) -> None:
         self._cls, self._sources = cls, sources
         self.fields = members(cls) or {}
-        #: The winning one last.
+        #: Every entry for the class, the winning one last.
         self.all: list[Entry] = []
-        #: Those that none of the class's sources gave: its section's keys, and other spellings of its variables.
+        #: The entries that only our key rules find: the section's keys, and other spellings of the class's variables.
         self.added: list[Entry] = []
         #: The variables that the class may have read under names of its own.
         self.variables: list[Entry] = []

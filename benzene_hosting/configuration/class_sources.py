@@ -36,7 +36,7 @@ class ClassSources:
         self.entries: list[Entry] = []
         #: The source whose options say how the class names its variables.
         self.environment: EnvSettingsSource
-        #: The layers in which it looks for them.
+        #: The layers in which the class looks for its variables.
         self.variable_layers = [layer for layer in layers if layer.rank >= Rank.DOTENV]
 
     def arrange(self, **standard: Any) -> tuple[Source, ...]:
@@ -105,7 +105,7 @@ class ClassSources:
 
 
 class _Recorder(InitSettingsSource):
-    """Gives nothing. It notes what the source before it gave, which merging would lose."""
+    """An empty source that records the previous source's values, whose origin merging would lose."""
 
     def __init__(self, entries: list[Entry], name: str, origin: Entry) -> None:
         super().__init__(BaseSettings, {})

@@ -1,4 +1,4 @@
-"""Configuration as a flat list of entries. Only a settings type can tell names from data among their keys."""
+"""Configuration as a flat list of entries. Only a settings type knows which keys are fields and which are data."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -41,7 +41,7 @@ class Rank(IntEnum):
     CLASS_FALLBACKS = 200
     SECRETS = 300
     ENVIRONMENT = 400
-    #: Those that it puts before it.
+    #: The sources that such a class puts before its environment source.
     CLASS_OVERRIDES = 500
     OVERRIDES = 600
 
@@ -54,14 +54,14 @@ class Entry(NamedTuple):
     key: str
     source: str
     layer: int
-    #: It came from the secrets folder.
+    #: It came from the secrets folder, or from a source that may be a vault.
     secret: bool = False
     #: pydantic-settings has already read it for a `BaseSettings` class.
     parsed: bool = False
 
     @property
     def identity(self) -> tuple[str, str, int]:
-        """The same at every depth."""
+        """Identifies the entry whichever section it is read from, which `path` does not."""
         return self.key, self.source, self.layer
 
     @property

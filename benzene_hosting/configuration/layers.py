@@ -17,7 +17,7 @@ _CONNECTION_STRING = re.compile(
     "CONNSTR_(.+)",
     re.IGNORECASE,
 )
-#: .NET's installers and images set the two that are left out, which would fill any field of those names.
+#: .NET's installers and images set DOTNET_ROOT and DOTNET_VERSION, which must not fill a `root` or `version` field.
 _HOST_SETTING = re.compile(r"(?:ASPNETCORE|DOTNET)_(?!(?:ROOT|VERSION)$)(.+)", re.IGNORECASE)
 
 

@@ -35,12 +35,12 @@ class Validation:
         return validator.validate_python(values, strict=False)
 
     def construct(self, cls: Any, arguments: Mapping[str, Any], **hooks: Any) -> Any:
-        """Call a model's own `__init__`. That looks to its class for the rest, so a subclass carries our part."""
+        """Call a model's own `__init__`. pydantic reads hooks from the class, so a temporary subclass carries ours."""
         temporary: Any = type(cls.__name__, (cls,), {"__module__": cls.__module__, **hooks})
         if nests_settings_class(cls):
             temporary.__pydantic_validator__ = self._compile(TypeAdapter(temporary), temporary)
         made = temporary(**arguments)
-        object.__setattr__(made, "__class__", cls)  # Or it could not be compared or pickled.
+        object.__setattr__(made, "__class__", cls)  # The subclass would break comparison and pickling.
         return made
 
     def _compile(self, adapter: TypeAdapter[Any], under_construction: type | None = None) -> Any:
@@ -69,7 +69,7 @@ class Validation:
         return self._create_settings(cls, value) if is_settings_class(cls) else self.construct(cls, value)
 
     def _make_chosen(self, options: list[Any], value: Any) -> Any:
-        """pydantic would take the first class that can be made, and one ignores a section's unknown keys."""
+        """Choose a union's member by its keys. pydantic would take the first, since unknown keys are ignored."""
         keys = value if isinstance(value, dict) else ()
         meant = next((key.cls for key in keys if isinstance(key, Key)), None)
         if meant not in options:
@@ -101,7 +101,7 @@ def _maker(make: Callable[[dict[str, Any]], Any]) -> Node:
 
 
 def _class_of(node: Node, definitions: Mapping[str, Node]) -> Any:
-    """That of a union's member, unless a validator of the member is to see the input first."""
+    """The class of a union's member, or `Any` if one of its validators must see the input first."""
     if node["type"] == "definition-ref":
         return _class_of(definitions[node["schema_ref"]], definitions)
     return (

@@ -74,7 +74,7 @@ class SettingsClass:
         return validate(self.values)
 
     def _with_our_keys(self, merged: Values) -> Values:
-        """What the library has merged, and over it the fields for which that is not the whole answer."""
+        """The values that pydantic-settings has merged, with the fields that our key rules add or change."""
         entries = self.entries
         added = {entries.member(entry.path[0]) for entry in entries.added} - {None}
         unknown = [entry for entry in entries.added if entries.member(entry.path[0]) is None]

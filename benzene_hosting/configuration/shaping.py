@@ -186,7 +186,7 @@ def _marked_items(cls: type, entries: Sequence[Entry], given: dict[str, Any]) ->
 
 
 def _refuse_two_spellings(entries: Sequence[Entry]) -> None:
-    """One file has set one value twice. Only here is it known that the two are not keys of a dictionary."""
+    """Refuse a file that sets a field under two spellings. In a dictionary, they would be two keys."""
     seen: dict[tuple[int, str], Entry] = {}
     for entry in entries:
         if not entry.path and Rank.FILES <= entry.layer < Rank.DOTENV:

@@ -105,7 +105,7 @@ def _describe(host: Host, entry: Node | Alias) -> tuple[str, str]:
         return name_of(type(entry.value)), "instance"
     if entry.foreign:
         return _provided_by(entry.provider), "provider"
-    if entry.origin == FRAMEWORK and entry.pinned:  # What it built says more than its factory's name.
+    if entry.origin == FRAMEWORK and entry.pinned:  # A default's class says more than its factory's name.
         return name_of(type(entry.value)), "class"
     return _code_name(entry.implementation), "class" if class_of(entry.implementation) else "factory"
 

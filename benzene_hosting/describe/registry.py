@@ -85,7 +85,7 @@ def _requests(
 
 
 def _has_plain_middleware(host: Host, callers: CallerCheck | None) -> bool:
-    """Any but features and the check of callers. It may send a caller elsewhere from any route."""
+    """Whether there is middleware besides features and authentication. Such middleware may redirect any route."""
     middleware = (each for owner in (None, *host.find_parts(Mount)) for each in host.middleware_of(owner))
     owners = (getattr(each, "__self__", each) for each in middleware)
     return not all(isinstance(each, Feature) or each is callers for each in owners)

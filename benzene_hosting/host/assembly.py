@@ -50,7 +50,7 @@ def assemble(services: Services, parts: Parts, settings: HostSettings) -> Host:
         problems.extend(checks.endpoints_without_handlers(services, targets))
         problems.extend(checks.idle_validators([] if services.instances(RefusedTopic) else unused))
         problems.extend(routing.unrouted_declarations(services, host.outbound))
-    if not gaps.in_services and Serializer not in faulty:  # Or this may not be the application's serializer.
+    if not gaps.in_services and Serializer not in faulty:  # Otherwise the serializer may be a stand-in.
         problems.extend(checks.uncarried_payloads(host.serializer, targets, services))
         problems.extend(ignored_naming(services, host.serializer))
         problems.extend(host.formats.problems())
@@ -58,7 +58,7 @@ def assemble(services: Services, parts: Parts, settings: HostSettings) -> Host:
         host.life_cycle.describe()
     else:
         host.life_cycle.bind()
-    if not gaps.in_services:  # Or the keys may be for settings that were not reached.
+    if not gaps.in_services:  # Otherwise an unread key may be for settings that were never bound.
         problems.extend(host.config.misspellings())
     _report(problems, [error for error in faulty.values() if not isinstance(error, StartupError)])
     host.warnings += checks.topics_without_default(targets)
@@ -138,5 +138,5 @@ def _build_host(container: Container, problems: Problems) -> Host:
         problems.extend(error.problems if isinstance(error, StartupError) else ())
         problems.check()  # What was found already explains it better than the exception does.
         raise
-    node.pinned = True  # Even if it holds something that a stop closes, there is only one host.
+    node.pinned = True  # A restart must not build a second Host, even if a stop has closed a dependency.
     return host

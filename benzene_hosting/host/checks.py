@@ -73,7 +73,7 @@ def hooks_to_be_built(services: Services) -> Iterator[str]:
 
 
 def sender_without_send(services: Services) -> Iterator[str]:
-    """It is scoped, and so is not built at start-up as other replacements are. Its class shows enough."""
+    """Check a replaced `MessageSender` by its class. It is scoped, so start-up cannot build it."""
     if isinstance(node := services.entries[MessageSender][-1], Node):
         found = node.value if node.given else class_of(node.implementation)
         if found is not None and not hasattr(found, "send") and not hasattr(found, "__getattr__"):
@@ -128,7 +128,7 @@ def uncarried_payloads(serializer: Serializer, targets: Targets, services: Servi
 
 
 def idle_validators(unused: Sequence[Validator]) -> Iterator[str]:
-    """Their rules would be skipped in silence."""
+    """Refuse validators for a type that no handler takes, since they would never run."""
     for each in unused:
         yield (
             f"The validator {each} is for {name_of(each.request_type)}, which is no handler's request. Give "
@@ -143,7 +143,7 @@ def idle_globs(mounts: Sequence[Mount], targets: Targets) -> Iterator[str]:
 
 
 def unmatched_globs(globs: Sequence[str] | None, targets: Targets) -> Iterator[str]:
-    """Those that name no handler's topic, and so are probably misspelt."""
+    """The globs that match no handler's topic, and so are probably misspelt."""
     for glob in globs or ():
         if not any(map(topic_matcher([glob.removeprefix("!")]), targets.versions)):
             yield glob

@@ -49,7 +49,7 @@ class Gaps:
 
     @contextmanager
     def gather(self) -> Iterator[None]:
-        """For a part's own checks. What they find is left out if it may rest on a gap."""
+        """Collect the problems of a part's own checks, except those that an earlier failure may have caused."""
         before, misses = len(self._problems), self._services.misses
         stands = not self.in_declarations
         try:

@@ -69,7 +69,7 @@ class Host:
         self.service = service
         self.serializer = serializer
         self.formats = formats
-        #: The registered ones, with the default standing in for a wait that fails.
+        #: The registered `Clock` and `Backoff`, wrapped so that the default takes over if one raises.
         self.clock = clock if type(clock) is Clock else GuardedClock(clock)
         self.backoff: Backoff = GuardedBackoff(backoff)
         self.names = runtime.names

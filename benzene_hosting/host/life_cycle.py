@@ -67,7 +67,7 @@ class LifeCycle:
     def describe(self) -> None:
         """In place of `bind`: have registered parts name their SDK clients. A factory might connect, so none runs."""
         for key in self._registered:
-            with suppress(Exception):  # `bind` reports what is wrong with one.
+            with suppress(Exception):  # `bind` reports a faulty part.
                 node = self._container.graph.require(key)
                 if node.given or (class_of(node.implementation) and not node.dependencies):
                     self._container.build_now(node).configure(self._parts.app)
@@ -94,7 +94,7 @@ class LifeCycle:
     def _check_shape(self, method: Callable[..., Any], fixed: int, must_be_async: bool) -> None:
         parameters = inspect.signature(method).parameters.values()
         first = [each.annotation for each in parameters if each.kind < each.KEYWORD_ONLY][:fixed]
-        # A service in that place would be given the host, or the grace period.
+        # A service among the fixed parameters would be given the host, or the grace period.
         # The base class is asked, because `Gaps` would take a counted miss for a service that the part needs.
         services = self._container.services
         is_service = any(
@@ -161,9 +161,9 @@ class LifeCycle:
         )
 
     async def _registered_part(self, key: type) -> Part:
-        """Each start builds it anew, like any singleton."""
+        """Get and bind a part that the container builds. Like any singleton, it is new after a restart."""
         part: Part = await self._container.root.get(key)
-        # One from an async factory reads its settings only now, so they have passed for unknown.
+        # A part from an async factory reads its settings only now, so earlier warnings called them unknown.
         outdated = set(self._config.warnings(self._parts.sections))
         self._adopt(key, part)
         kept = [each for each in self._host.warnings if each not in outdated]

@@ -27,19 +27,19 @@ def scan(package: ModuleType, problems: Problems) -> list[Any]:
 
 
 def _is_marked(member: Any) -> bool:
-    """Whether it has marks of its own, as an instance of a marked class has not."""
+    """Whether the member itself is decorated. An instance of a decorated class is not."""
     # The static look comes first, because a proxy may raise for any attribute.
     found = inspect.getattr_static(member, "__benzene__", None)
     return found is not None and "__benzene__" in vars(member) and bool(marks(member))
 
 
 def _has_only_access(member: Any) -> bool:
-    """As a FastAPI route, router or application may have."""
+    """Whether its only marks are `@requires` or `@anonymous`, as on a FastAPI route, router or application."""
     return all(mark is ANONYMOUS or isinstance(mark, Requirement) for mark in marks(member))
 
 
 def _modules_of(member: Any) -> list[str | None]:
-    """Where it was written. An object that a decorator made may only hold the function."""
+    """The modules that may have defined the member. A decorator may have wrapped the function in an object."""
     held = () if inspect.isclass(member) or inspect.isroutine(member) else vars(member).values()
     return [getattr(each, "__module__", None) for each in (*layers(member), *filter(callable, held))]
 

@@ -65,6 +65,6 @@ def sections_read_at_start(container: Container, config: Configuration) -> Itera
 
 
 def _is_registered(app: AppBuilder, key: Any, kind: type[Store]) -> bool:
-    """By the application itself. Another feature's `store=` is not this one's to use."""
+    """Whether the application itself has registered a store. Another feature's `store=` does not count."""
     instances = app.services.instances(key)
     return key in app.services and not any(part in instances for part in app.find_parts(kind))

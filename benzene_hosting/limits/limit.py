@@ -42,7 +42,7 @@ class Admission(Limit):
 
     def bind(self, host: Host) -> None:
         super().bind(host)
-        #: Set while an admitted message runs: what it invokes in process has been counted with it.
+        #: Set while an admitted message runs, so that its in-process invocations are not counted again.
         self._admitted = ContextVar(self.section, default=False)
 
     async def admit(self, next: Next) -> None:

@@ -71,7 +71,7 @@ class RateLimit(Admission):
             f"{host.service.name}:{self._name}", self.per / self.limit, self.burst or self.limit
         )
         if self.by == "address" and CallerCheck in host.services:
-            # It takes credentials, so it would answer guesses at them without limit.
+            # The full health check takes credentials, so exempting it would allow unlimited guesses.
             self._exempt -= {topics.HEALTHCHECK}
 
     async def start(self, host: Host) -> None:
@@ -81,7 +81,7 @@ class RateLimit(Admission):
         if (context.nested and self._admitted.get()) or (found := self._key(context)) is None:
             return await next()
         bucket, waits = str(found), not context.caller_waits
-        if len(bucket) > 128 or not bucket.isascii():  # It may be the caller's text.
+        if len(bucket) > 128 or not bucket.isascii():  # The name may be the caller's text.
             bucket = hashlib.sha256(bucket.encode("utf-8", "surrogatepass")).hexdigest()
         if (wait := await self._store.take(self._rate, bucket, waits)) > 0:
             if not waits:
@@ -90,7 +90,7 @@ class RateLimit(Admission):
         await self.admit(next)
 
     async def _limit_guesses(self, context: Context, check: Callable[[], Awaitable[bool]]) -> bool:
-        """What a binding authenticates by itself passes no middleware, and would answer guesses without limit."""
+        """Limit failed sign-ins on requests that a binding authenticates by itself, which pass no middleware."""
         if not any(self in self._host.middleware_of(owner) for owner in (None, *context.invoker.mounts)):
             return await check()
         bucket = f"refused:{_address(context)}"

@@ -56,7 +56,7 @@ class MemoryRateLimitStore(RateLimitStore):
         return self._next_token(rate, bucket)[0]
 
     def _next_token(self, rate: Rate, bucket: str) -> tuple[float, int]:
-        """The seconds until it comes, and when the bucket would be full again without it."""
+        """The seconds until the next token, and when the bucket would be full again if that were taken."""
         buckets, now = self._full_at[rate.name], round(self._clock.monotonic() * 1e9)
         if bucket in buckets:
             buckets.move_to_end(bucket)

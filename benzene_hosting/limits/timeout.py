@@ -51,7 +51,7 @@ class _Alarm(TimeLimit):
             self._timer = self._task.get_loop().call_later(0.01, self._expire)
             return
         self._was_cancelled = context.cancelled
-        # A loop's timer can fire a little early, and the deadline is how a timeout is told from a departure.
+        # A loop's timer can fire a little early, and a passed deadline is what tells a timeout from a disconnect.
         context.deadline = time.monotonic()
         super()._expire()
 

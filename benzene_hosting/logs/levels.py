@@ -32,7 +32,7 @@ def adopt_dotnet_levels(config: Configuration) -> None:
     latest = {entry.path[0].lower(): entry for entry in entries if len(entry.path) == 1}
     default = latest.get("default")
     if default and _FROM_DOTNET.get(str(default.value).strip().lower()) == "debug":
-        # In .NET that level does not log credentials, so a file that has it must not here.
+        # At debug these libraries log credentials, which a settings file written for .NET does not expect.
         quiet = dict.fromkeys((*TALKATIVE, *_TALKATIVE_AT_DEBUG), "warning")
         config.add_fallback("benzene:logging:levels", quiet, default)
     for entry in latest.values():
@@ -47,7 +47,7 @@ def adopt_dotnet_levels(config: Configuration) -> None:
 
 
 def set_logger_levels(levels: Mapping[str, Level]) -> None:
-    """For the standard library's loggers. Ours only passes on lines that `by_module` has let through."""
+    """Set the standard library's loggers, except `benzene`, whose lines `by_module` has already filtered."""
     for prefix, level in levels.items():
         for name in {*_spellings(prefix)} - {_FRAMEWORK}:
             logging.getLogger(name).setLevel(NUMBERS[level])

@@ -112,7 +112,7 @@ class _Queue(QueueSource[MemoryMessage]):
         self._arrived = asyncio.Event()
         self._make_context = make_context
         self._clock = clock
-        #: The sequence numbers of the messages that have failed. Those that go back behind one have not.
+        #: The sequence numbers of failed messages. Those of the same key that are released with one are not in it.
         self.failed: set[int] = set()
         self.dead: dict[str, tuple[DeadLetter, MemoryMessage]] = {}
 
@@ -152,7 +152,7 @@ class _Queue(QueueSource[MemoryMessage]):
         if len(self.dead) >= self.max_held:
             raise DeadLetterRefused("The queue has as many dead letters as its capacity.")
         letter = DeadLetter(
-            # A count would name another letter in another worker, or after a restart.
+            # Random, because a counter would repeat in another worker or after a restart.
             id=os.urandom(8).hex(),
             topic=context.topic.id,
             message_id=message.message_id,

@@ -13,7 +13,7 @@ def is_unavailable(context: Context) -> bool:
 
 
 def blames_a_dependency(error: BaseException | None) -> bool:
-    """Whether the cause of a `service-unavailable` result is the handler's own word, or a lost connection."""
+    """Whether the cause of a `service-unavailable` result is a lost connection, or no exception at all."""
     if error is None:
         return True
     for _ in range(10):  # Causes can form a circle.

@@ -12,7 +12,7 @@ from benzene_hosting.oneway.consumer import Consumer
 from benzene_hosting.oneway.outages import Outages, Turn
 from benzene_hosting.oneway.queue_source import M, QueueSource
 
-#: Past this share of the limits, waiting is left to the broker where it can be. The rest is kept for outages.
+#: Past this share of `max_held`, a failed message waits at the broker if it can, which keeps room for outages.
 _CROWDED = 0.1
 
 
@@ -44,9 +44,9 @@ class Delivery(Generic[M]):
 
     def failed(self, context: Context, delay: Callable[[int], float], resumptions: int) -> None:
         if self.turn == "probe" and self.topic is not None:
-            self.delay = 0  # The probes have a pace of their own.
+            self.delay = 0  # `Outages.probe` does the waiting between probes.
         else:
-            # Nor do they lengthen a later wait.
+            # Runs during an outage do not lengthen the back-off.
             self.delay = delay((context.delivery_count or 1) - (0 if self.turn == "retry" else self.runs))
         self.at_fault = self.runs > 0 and self.turn == "resume"
         self.tries = context.delivery_count or self.runs + 1
@@ -86,7 +86,7 @@ class Held(Generic[M]):
 
     def sets_aside(self, delivery: Delivery[M]) -> bool:
         """Whether a message that has just arrived is to wait for its topic's outage without being tried."""
-        with suppress(Exception):  # Running it reports that.
+        with suppress(Exception):  # A decoding error is reported when the message runs.
             context = self._source.decode(delivery.message)
             topic, tries = context.topic.id, (context.delivery_count or 1) - 1
             if topic in self._outages.down and (tries or not self._outages.samples(topic)):
@@ -98,7 +98,7 @@ class Held(Generic[M]):
         self._begin(delivery)
         if self._closed.is_set() or self._load < _CROWDED or self._turn_owed(delivery):
             return False
-        with suppress(Exception):  # It can still wait here.
+        with suppress(Exception):  # The message then waits here.
             return await self._source.postpone(delivery.message, delivery.delay)
         return False
 
@@ -140,7 +140,7 @@ class Held(Generic[M]):
             return "probe"
         if not delivery.runs or outages.resumptions != delivery.resumptions:
             return "resume"
-        # Doubt is not enough to keep a group waiting: the success that would end it may be behind this message.
+        # A suspected outage must not block a group: the success that would disprove it may be behind this message.
         is_doubtful = delivery.blames and outages.doubts(topic, delivery.tries)
         return "retry" if is_doubtful and self._source.group(delivery.message) is None else None
 

@@ -39,7 +39,7 @@ class OneWay(Mount):
     replies: ClassVar[bool] = False
     #: How the transport settles, in the specification's words.
     shape: ClassVar[Literal["queue", "one-shot", "stream"]]
-    #: How many messages it has dead-lettered or skipped. With no annotation, it is no setting.
+    #: How many messages it has dead-lettered or skipped. Not annotated, so that it is not a setting.
     given_up = 0
 
     def bind(self, host: Host, *outer: Mount) -> None:
@@ -128,7 +128,7 @@ def failure_reason(context: Context) -> str:
 
 
 def _reasons(result: Result[Any] | None) -> list[dict[str, str]]:
-    """With nobody to answer, the log is the only place for them. A refusal's words never repeat the payload."""
+    """A failure's errors, shortened for the log, since no caller gets them. Validation errors quote no payload."""
     return [
         {
             name: str(text)[:_LONGEST_LOGGED]

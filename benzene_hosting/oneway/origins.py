@@ -41,7 +41,7 @@ def stream_origin(
         origin["subscription"] = group
     if source and source != stream:
         origin["stream"] = source
-        # After a conflict, it may be here because it is another service's, or another mount's.
+        # A conflict may mean that the record is another service's or mount's, so both are then still compared.
         if status != Status.CONFLICT:
             origin.update(subscription=None, mount=None)
         if given_up_by:

@@ -38,7 +38,7 @@ class Outages:
         self._has_worked = False
         #: The topics whose messages wait their turn without being tried first.
         self.down: set[str] = set()
-        #: For each of those, how many new messages have arrived.
+        #: For each topic that is down, how many new messages have arrived.
         self._arrivals = Counter[str]()
         #: How often a pause has ended.
         self.resumptions = 0
@@ -156,7 +156,7 @@ class Outages:
     def _next_probe(self) -> asyncio.Future[Turn]:
         topic = next(iter(self._parked))
         line = self._parked.pop(topic)
-        # Every other one, for healthy messages that have failing ones on both sides.
+        # Every second probe is random, to find a healthy message that has failing ones on both sides.
         index = random.randrange(len(line)) if topic in self._at_random else -1
         self._at_random ^= {topic}
         turn = line[index]

@@ -165,7 +165,7 @@ class Session(Generic[M]):
                     await source.acknowledge(message, source.decode(message))
             if self._ending or (task := asyncio.current_task()) is None:
                 raise
-            # The handler's own doing. Were the lane to end, its message and group would wait until shutdown.
+            # The handler cancelled its own task. If the lane ended, its message and group would wait until shutdown.
             while task.uncancel():
                 pass
             delivery.delay = mount.delay(1)

@@ -170,7 +170,7 @@ class Partition(Generic[M]):
 
     def _context(self, message: M) -> Context:
         context = self._decode(message)
-        # A stream counts nothing, so this starts again with each new owner of the partition.
+        # A stream keeps no delivery count, so this restarts with each new owner of the partition.
         context.delivery_count = self._attempt
         return context
 

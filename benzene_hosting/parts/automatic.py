@@ -22,7 +22,7 @@ def auto_configure(configure: F, *, last: bool = False) -> F:
 
 
 def auto_configurers() -> Iterator[Callable[[Any], None]]:
-    """It is no copy, because one of them may import a package that adds another."""
+    """Iterates the live lists, because a configurer may import a package that adds another."""
     return chain(_configurers, _last_configurers)
 
 

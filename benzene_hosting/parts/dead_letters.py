@@ -53,7 +53,7 @@ def short_reason(text: str) -> str:
 
 
 def _failure_status(name: str) -> str:
-    """An application may have statuses of its own, so only a misspelt standard one can be told."""
+    """Normalize the spelling of a standard status. Any other name may be the application's own status."""
     known = {status.replace("-", ""): status for status in (*FAILURE_TITLES, *SUCCESS_STATUSES)}
     status = known.get(name.lower().replace("-", "").replace("_", ""), name)
     if status in SUCCESS_STATUSES:

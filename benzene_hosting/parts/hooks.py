@@ -111,7 +111,7 @@ class CallerCheckMiddleware(NamedTuple):
     handle: Callable[[Context, Callable[[], Awaitable[bool]]], Awaitable[bool]]
 
 
-#: What is read without building anything, so that a class or factory under these keys would be ignored.
+#: Keys that the host reads only as instances. Start-up refuses a class or factory, which would be ignored.
 READ_AS_INSTANCES = (
     Mount,
     StartupCheck,

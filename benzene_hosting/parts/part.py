@@ -75,7 +75,7 @@ class Part(_Fields):
             raise MissingSettings(*(missing_setting(f"{self.section}:{setting}") for setting in unset))
 
     def is_enabled(self, config: Configuration) -> bool:
-        """Reads that one setting: the others may be another host's business, and absent here."""
+        """Reads only `enabled`, because the other settings may be given only on another host."""
         switch = config.get(f"{self.section}:enabled", self.enabled)
         try:
             return switch if isinstance(switch, bool) else TypeAdapter(bool).validate_python(switch)
@@ -100,7 +100,7 @@ class Part(_Fields):
 
 
 class _Piped(Part):
-    #: It has no annotation, which would make it a setting.
+    #: Not annotated, because an annotation would make it a setting.
     middleware = tuple[Any, ...]()
 
     @property

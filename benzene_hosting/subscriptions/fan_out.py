@@ -25,7 +25,7 @@ class FanOut:
         self._host = host
         self._headers, self._ids = HeaderFilter(host), EventIds(host)
         for topic, target in host.targets.items():
-            if topic.id == self._event:  # Its type is for the documents. Each subscriber reads by its own.
+            if topic.id == self._event:  # The event's type is only for the documents.
                 target.reads_whole = False
 
     def handler(self) -> Callable[..., Awaitable[None]]:
@@ -53,7 +53,7 @@ class FanOut:
         return self._host.expected_target(topic) if route and route.sender.local else None
 
     def _checked_body(self, context: Context, topics: Sequence[Topic]) -> Any:
-        """If no subscriber can read it, its sender must hear that. Its copies would only fail."""
+        """The body to copy. If no subscriber can read it, raise now, while its sender can still be told."""
         refusals = []
         for target in map(self._local_target, topics):
             try:

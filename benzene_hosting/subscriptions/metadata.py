@@ -26,7 +26,7 @@ _IS_IDENTITY: Final = re.compile(
 _OF_CONNECTION: Final = (
     "connection keep-alive expect te upgrade transfer-encoding content-encoding content-length"
 )
-#: A caller chooses the names.
+#: How many dropped header names are logged. Callers choose the names, so there is no end to them.
 _MOST_REPORTED: Final = 20
 
 
@@ -43,7 +43,7 @@ class HeaderFilter:
         self._reported: set[str] = set()
 
     def of(self, context: Context) -> Headers:
-        """Less those that differ between two deliveries, whose copies would then not pass for duplicates."""
+        """The headers to copy: no credentials, and none that differ between deliveries and so defeat deduplication."""
         is_incidental = topic_matcher(
             glob for mount in context.invoker.mounts for glob in mount.incidental_headers
         )
@@ -69,7 +69,7 @@ class EventIds:
         self._is_per_try = Incidental(host, []).header
 
     def of(self, context: Context) -> str:
-        """The same for each delivery of one event. Its key alone would not do, since two callers may choose it."""
+        """The same id for each delivery of an event. An idempotency key is not enough: two callers may choose it."""
         # What `Idempotency` has let through is new, though its copies might look like those of an earlier one.
         if Idempotency in context.items or (identity := self._identifier.identify(context)) is None:
             return context.invocation_id

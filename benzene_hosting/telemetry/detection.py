@@ -7,7 +7,7 @@ from benzene_hosting.configuration import Configuration
 from benzene_hosting.parts import HostKind, if_imported
 
 SIGNALS: Final = {"TRACES": ("trace", "TracerProvider"), "METRICS": ("metrics", "MeterProvider")}
-#: The one exporter that is asked, and does not send.
+#: The only exporter that is scraped. The others push.
 PROMETHEUS: Final = ("METRICS", "prometheus")
 
 

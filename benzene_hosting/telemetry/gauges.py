@@ -13,14 +13,14 @@ from benzene_hosting.parts import Gauge
 
 #: How many seconds an async gauge may take.
 _TIMEOUT = 10
-#: A meter keeps only the first callback for a name, so that one must also read for the hosts that start later.
+#: The gauges of every running host. A meter keeps only the first callback for a name, which must read them all.
 _open: list["Gauges"] = []
 
 
 class Gauges:
     def __init__(self, meter: Meter, provider: Callable[[], object], gauges: Sequence[Gauge]) -> None:
         self._gauges, self._provider = list(gauges), provider
-        #: The last value of each async one, by its place. The SDK asks from a thread, and cannot wait.
+        #: The last value of each async gauge, by index. The SDK asks from a thread, and cannot wait.
         self._sampled: dict[int, float | None] = {
             place: None for place, gauge in enumerate(gauges) if inspect.iscoroutinefunction(gauge.read)
         }
@@ -49,7 +49,7 @@ class Gauges:
         await asyncio.gather(*map(self._sample, self._sampled))
 
     async def _sample(self, place: int) -> None:
-        """One that fails is left out, since its last value would hide the outage."""
+        """A gauge that fails is not exported, since its last value would hide the outage."""
         read: Any = (gauge := self._gauges[place]).read
         try:
             async with asyncio.timeout(_TIMEOUT):

@@ -57,7 +57,7 @@ class Scrapes:
 
 
 class _Merged(Collector):
-    """Each worker's series keep a label. A sum would fall when one is replaced, which reads as a reset of all."""
+    """Each worker's series keep a label. A sum would fall when a worker restarts, which reads as a reset."""
 
     def __init__(self, answers: dict[int | None, bytes]) -> None:
         self._answers = answers

@@ -133,7 +133,7 @@ class Providers:
             # The provider behind a proxy may have been set since the host started.
             provider = given if isinstance(given, Flushable) else global_provider(signal)
             earlier = self._running.get(id(provider))
-            # While one is stuck, more would only make every invocation wait.
+            # While an earlier flush is stuck, another would only make every invocation wait.
             if isinstance(provider, Flushable) and (earlier is None or earlier.done()):
                 done: Future[None] = Future()
                 try:

@@ -14,7 +14,7 @@ from benzene_hosting.http.context import HttpContext
 from benzene_hosting.parts import CarriedHeader, Feature, Stage
 
 _CREDENTIALS: Final = ("authorization", "proxy-authorization", "cookie")
-#: A caller chooses these texts.
+#: The limit for logged values, which a caller may choose.
 _LONGEST: Final = 200
 
 

@@ -16,7 +16,7 @@ _SAME_REQUEST: Final = {"http": {"http.request.method", "http.method"}, "grpc": 
 def claim_span(
     context: Context, parent: Ambient | None, name: str, attributes: dict[str, Any]
 ) -> Span | None:
-    """That span with this name and these attributes, or `None` if there is none."""
+    """Give the request's existing server span this name and these attributes. `None` if it has no such span."""
     over_http = "http.route" in attributes
     span: Span = (span_of(context.raw) if over_http else None) or trace.get_current_span()
     if not span.is_recording() or getattr(span, "kind", None) is not SpanKind.SERVER:

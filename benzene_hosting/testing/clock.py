@@ -47,7 +47,7 @@ class MovableClock(Clock):
             began = self.now()
             for each in work:
                 await each.run_due()
-            # What was due already, and still is, cannot be run.
+            # Work that is still due after `run_due` cannot run, and must not stop the clock.
             times = [time for each in work if (time := each.next_due()) is not None and time > began]
             if not left:
                 return
