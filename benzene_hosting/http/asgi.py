@@ -6,7 +6,7 @@ import string
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from benzene import Headers, Result
 from benzene.dispatch.mapping import MAX_GATHERED_CONTENT
@@ -74,6 +74,15 @@ def read_path(scope: AsgiScope) -> tuple[list[str], list[str]]:
             first = "" if spelling[:size] == prefix else "misspelt"
             return [first, *(segments[size:] or [""])], [first, *(spelling[size:] or [""])]
     return segments, spelling
+
+
+def is_utf8_path(scope: AsgiScope) -> bool:
+    """Servers decode invalid bytes as U+FFFD, which would give different paths the same value."""
+    try:
+        unquote_to_bytes((scope.get("raw_path") or b"").partition(b"?")[0]).decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _decode(path: str) -> list[str]:

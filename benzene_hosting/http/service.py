@@ -21,6 +21,7 @@ from benzene_hosting.http.asgi import (
     Refusal,
     Response,
     Send,
+    is_utf8_path,
     location_of,
     read_path,
     replay,
@@ -40,6 +41,7 @@ from benzene_hosting.parts import Mount
 
 _BUSY = Result.too_many_requests("The service has too many requests in flight.")
 _NO_ROUTE = Result.not_found("No route matches this path.")
+_BAD_PATH = Result.bad_request("The path must be UTF-8.")
 
 
 class HttpService:
@@ -111,6 +113,8 @@ class HttpService:
             return None
         if (endpoint := self._table.find_folded(scope["method"], segments)) is None:
             return self.responder.refuse(_wrong_method(allowed))
+        if not is_utf8_path(scope):
+            return self.responder.refuse(Refusal(400, _BAD_PATH))
         # A guard on the path, in middleware or a proxy, has not seen the route that this would reach.
         location = location_of(endpoint.template, segments, scope)
         return Response(308, [(b"location", location.encode())], b"") if location else None
@@ -163,6 +167,8 @@ class HttpService:
         if self._version_header in headers:
             context.topic = Topic(context.topic.id, headers[self._version_header].decode("utf-8", "replace"))
         if endpoint.template.names:
+            if "\ufffd" in scope["path"] and not is_utf8_path(scope):
+                raise Refusal(400, _BAD_PATH)
             context.route_values = named = endpoint.template.values(segments)
             if "version" in named:
                 context.topic = Topic(context.topic.id, named.pop("version"))

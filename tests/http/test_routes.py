@@ -64,6 +64,13 @@ async def test_the_route_beats_the_body_and_the_body_beats_the_query():
         assert (await host.http.put("/items/1", content="{")).status_code == 400
 
 
+@pytest.mark.parametrize("path", ["/items/caf%E9", "/Items/caf%E9/"])
+async def test_a_path_value_that_is_not_utf8_is_refused(path):
+    async with serve() as host:
+        assert (await host.http.get(path)).status_code == 400
+        assert (await host.http.get("/items/caf%EF%BF%BD")).json()["id"] == "caf\ufffd"
+
+
 @pytest.mark.parametrize("kind", HOSTS)
 async def test_a_bad_query_is_the_callers_fault_when_middleware_reads_it(kind):
     async def read_query(context, next):
