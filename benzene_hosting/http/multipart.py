@@ -44,8 +44,8 @@ class _Part:
             full = _FULL_NAME.search(disposition)
             self.filename = unquote(full[1]) if full else options[b"filename"].decode(errors="replace")
             self.content_type = headers.get(b"content-type", b"").decode("latin-1") or UNKNOWN_TYPE
-            if headers.get(b"content-transfer-encoding", b"").lower() in (b"base64", b"quoted-printable"):
-                raise _malformed("A file must be sent as it is, with no Content-Transfer-Encoding.")
+        if headers.get(b"content-transfer-encoding", b"").lower() in (b"base64", b"quoted-printable"):
+            raise _malformed("A part must be sent as it is, with no Content-Transfer-Encoding.")
 
     def spool(self) -> None:
         if self.spooled is None and self.held.tell() > SMALL_REQUEST:

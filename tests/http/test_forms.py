@@ -434,6 +434,10 @@ async def test_other_kinds_of_request(kind, name, expected):
         part("photo", LARGE, "a") + b"--edge\r\ncontent-disposition: form-data\r\n\r\n\r\n" + END,
         part("photo", b"YQ==", "a").replace(b"content-type: image/png", b"content-transfer-encoding: base64")
         + END,
+        part("caption", b"=E2=82=AC1").replace(
+            b'"\r\n', b'"\r\ncontent-transfer-encoding: quoted-printable\r\n'
+        )
+        + END,
         b"--edge",
     ],
     ids=len,
