@@ -5,6 +5,7 @@ import re
 import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from urllib.parse import quote
 
 from benzene import Content, Headers, Result
@@ -75,15 +76,17 @@ def _name_parameters(filename: str) -> str:
 
 
 def read_content(body: bytes, content_type: str, disposition: str | None) -> Content:
-    """A peer's reply."""
+    """A peer's reply as `Content`, with the file name that `content-disposition` gives, if it can be read."""
     from email.message import Message
     from email.utils import collapse_rfc2231_value
 
-    parsed = Message()
+    parsed, filename = Message(), ""
     parsed["content-disposition"] = disposition or ""
-    # `filename*` is listed after `filename`, and is the one to prefer.
-    filename = dict(parsed.get_params([], "content-disposition")).get("filename", "")
-    return Content(body, content_type, collapse_rfc2231_value(filename))
+    with suppress(TypeError, ValueError):  # `email` raises these for some malformed `filename*` parameters.
+        for name, value in parsed.get_params([], "content-disposition"):
+            if name == "filename":  # `filename*` comes last, as a tuple, and so is preferred.
+                filename = value if isinstance(value, str) else collapse_rfc2231_value(value)
+    return Content(body, content_type, filename)
 
 
 async def send_stream(

@@ -547,12 +547,49 @@ async def test_a_sender_gets_the_raw_reply(wanted, path):
         Content(LARGE, "image/png", filename='é "1".png'),
         Content(b'{"a": 1}\n' * 999, "application/x-ndjson", filename="a b"),
         Content(b"", "a/b"),
+        Content(b"", "a/b", filename="<a>"),
     ]
     replies = iter([*sent, Content.file(path)])
     async with sender_to(serving(lambda: next(replies), compression=True)) as sender:
         for content in sent:
             assert (await sender.send("get", None, response_type=wanted)).payload == content
         assert (await sender.send("get", None, response_type=wanted)).status == "service-unavailable"
+
+
+async def test_a_reply_is_not_lost_for_a_name_that_cannot_be_read():
+    names = {
+        "filename=a; filename*=idna''b": "a",
+        "filename*=%00''b; filename=a": "a",
+        "filename*=a; filename*0=b": None,
+    }
+    headers = {}
+    async with sender_to(serving(lambda: Content(b"x", "a/b"), headers=headers)) as sender:
+        for parameters, name in names.items():
+            headers["content-disposition"] = f"attachment; {parameters}"
+            assert (await sender.send("get", None, response_type=Content)).payload == Content(
+                b"x", "a/b", name
+            )
+
+
+async def test_any_range_or_condition_gets_the_bytes_that_the_reply_names(path):
+    path.write_bytes(SMALL)
+    choose, codes = random.Random(3), set()
+    conditions = ["if-range", "if-match", "if-none-match", "if-modified-since", "if-unmodified-since"]
+    numbers = ["", "0", "7", "1023", "1024", "9" * 29, "1,2", "x"]
+    async with hosted("asgi_app", serving(lambda: Content.file(path))) as http:
+        own = (await http.get("/it")).headers
+        words = [own["etag"], own["last-modified"], "W/", '"', ",", "*", ":", "9" * 30]
+        for _ in range(100):
+            first, last = choose.choices(numbers, k=2)
+            condition = {choose.choice(conditions): "".join(choose.choices(words, k=choose.randrange(3)))}
+            reply = await http.get("/it", headers={"range": f"bytes={first}-{last}", **condition})
+            codes.add(reply.status_code)
+            if reply.status_code == 206:
+                wanted = SMALL[int(first) : int(last or 1024) + 1] if first else SMALL[-int(last) :]
+                assert reply.content == wanted
+            elif reply.status_code == 200:
+                assert reply.content == SMALL
+    assert codes == {200, 206, 304, 412, 416}
 
 
 @pytest.mark.slow
