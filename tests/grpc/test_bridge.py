@@ -115,6 +115,29 @@ def test_any_bytes_are_read_or_refused(data):
         assert error.result.status in ("bad-request", "validation-error")
 
 
+def nested(depth, size):
+    message = pb.Note(text="a" * size)
+    for _ in range(depth):
+        inner, message = message, pb.Everything()
+        message.packed.Pack(inner)
+    return message
+
+
+async def test_an_any_that_is_corrupt_or_nested_too_deeply_is_a_bad_request():
+    async def echo(request: model(packed=dict[str, Any])) -> None:
+        pass
+
+    corrupt = pb.Everything(packed={"type_url": "type.googleapis.com/lab.Note", "value": b"\x0a\x45a"})
+    unknown = pb.Everything(packed={"type_url": "type.googleapis.com/lab.Other", "value": b"a" * 20_000})
+    deep_below = pb.Everything()
+    deep_below.packed.Pack(pb.Everything(next=nested(8, 20_000), by_name={"a": {}}, by_number={1: "a"}))
+    async with serving(Echo=echo) as stub:
+        for message in (corrupt, unknown, nested(300, 1), nested(9, 20_000), deep_below):
+            assert (await refusal(stub.Echo(message))).code() == grpc.StatusCode.INVALID_ARGUMENT
+        for message in (nested(20, 1), nested(8, 20_000)):
+            assert await stub.Echo(message) == pb.Everything()
+
+
 async def test_values_arrive_as_python_has_them():
     seen = []
 

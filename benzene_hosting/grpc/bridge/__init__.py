@@ -97,7 +97,7 @@ class Bridge:
         def read(message: Message) -> Any:
             try:
                 data = to_json(plain(message), inf_nan_mode="strings")
-            except (ValueError, TypeError, json_format.Error):
+            except (ValueError, TypeError, KeyError, RecursionError, DecodeError, json_format.Error):
                 reason = f"The {self.name} holds a time, a number or an Any that has no JSON form."
                 raise PayloadError(Result.bad_request(reason)) from None
             return deserialize(data, declared)

@@ -11,6 +11,7 @@ from benzene.serialization import ANY, Entries, Items, Leaf, Record, Shape, fold
 S = TypeVar("S", bound=Shape)
 Convert = Callable[[Any], Any]
 
+PACKED = "google.protobuf.Any"
 TIMESTAMP = "google.protobuf.Timestamp"
 DURATION = "google.protobuf.Duration"
 FIELD_MASK = "google.protobuf.FieldMask"
@@ -89,7 +90,7 @@ def is_dynamic(message: Any, shape: Shape) -> bool:
     """Whether a message's JSON form depends on what it holds. protobuf's own code converts those."""
     if message.full_name == FIELD_MASK:
         return all(isinstance(option, Leaf) for option in options_of(shape))
-    return message.full_name in FREE or message.full_name == "google.protobuf.Any"
+    return message.full_name in FREE or message.full_name == PACKED
 
 
 def is_one_value(message: Any, shape: Shape) -> bool:

@@ -7,13 +7,15 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from google.protobuf import json_format
+from google.protobuf import descriptor_pool, json_format
+from google.protobuf.message_factory import GetMessageClass
 
 from benzene.container.hints import name_of
 from benzene.serialization import ANY, Choice, Leaf, Shape, find_field, map_value
 from benzene_hosting.grpc.bridge.pairing import (
     DURATION,
     LONG,
+    PACKED,
     TIMESTAMP,
     Convert,
     Plan,
@@ -25,12 +27,15 @@ from benzene_hosting.grpc.bridge.pairing import (
 )
 
 _FLOAT32 = struct.Struct("f")
+#: Converting an `Any` holds a copy of its bytes for each level of nesting, so large ones may not nest deeply.
+_LARGE_ANY = 16 * 1024
+_MAX_ANY_DEPTH = 8
 
 
 class ReadPlan(Plan):
     def message(self, message: Any, shape: Shape) -> Convert:
         if is_dynamic(message, shape):
-            return lambda value: json_format.MessageToDict(value, always_print_fields_with_no_presence=True)
+            return _unpacked if message.full_name == PACKED else _as_json
         if is_one_value(message, shape):
             return self._one_value(message, shape)
         return self._messages.get((message.full_name, shape)) or self._fields(message, shape)
@@ -108,6 +113,31 @@ class ReadPlan(Plan):
         if self.time_of(message, shape).kind == "timedelta" and message.full_name == DURATION:
             return _iso_duration
         return lambda value: value.ToJsonString()
+
+
+def _as_json(message: Any) -> Any:
+    return json_format.MessageToDict(message, always_print_fields_with_no_presence=True)
+
+
+def _unpacked(packed: Any) -> Any:
+    _check_nesting(packed, 0)
+    return _as_json(packed)
+
+
+def _check_nesting(message: Any, depth: int) -> None:
+    """`depth` is how many large `Any` values hold the message."""
+    if message.DESCRIPTOR.full_name == PACKED:
+        if len(data := message.value) > _LARGE_ANY:
+            if depth == _MAX_ANY_DEPTH:
+                raise ValueError("An Any is nested too deeply.")
+            inner = descriptor_pool.Default().FindMessageTypeByName(message.TypeName())
+            _check_nesting(GetMessageClass(inner).FromString(data), depth + 1)
+        return
+    for field, value in message.ListFields():
+        entry = map_value(field)
+        if (entry or field).message_type:
+            for each in value.values() if entry else value if field.is_repeated else [value]:
+                _check_nesting(each, depth)
 
 
 def _lacks_zero(field: Any, leaf: Leaf) -> bool:
