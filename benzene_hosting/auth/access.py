@@ -57,9 +57,9 @@ def add_policy(app: AppBuilder, name: str, check: Any) -> None:
 
 
 def _add_authentication(app: AppBuilder) -> None:
-    """An application with no authenticator and no requirement stays as it is."""
+    """Add the gate's middleware and start-up checks. With no authenticator, add only the checks."""
     services, active, policies = app.services, app.find_parts(Authenticator), _register_policies(app)
-    # Those on mounts that this host ignores count too: a worker must guard what its web twin guards.
+    # Authenticators on mounts that this host ignores count too, so that every host guards the same handlers.
     declared = {each for each in app.find_declared(Authenticator) if each.is_enabled(app.config)}
     handlers = [*services.instances(Handler), *(target.handler for target in services.instances(Target))]
     if active or declared or _TopicRequirement in services or any(map(_has_requirements, handlers)):
@@ -69,7 +69,7 @@ def _add_authentication(app: AppBuilder) -> None:
     if not active and not declared:
         services.add_instance(StartupCheck, StartupCheck(_refuse_to_run_open))
         return
-    guard_fastapi()  # It may have been imported after the last `@requires`.
+    guard_fastapi()  # FastAPI may have been imported after the last `@requires`.
     gate = Gate(active, policies)
     for authenticator in active:
         authenticator.guard_with(gate.admit)

@@ -1,4 +1,4 @@
-"""What every way of proving an identity has in common."""
+"""The base class of authentication schemes, and the exceptions that they raise."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ class Rejected(Exception):
 
 
 class CannotVerify(Exception):
-    """What vouches for the credentials is out of reach, so the caller should try again."""
+    """The issuer or credential store cannot be reached, so the caller should try again."""
 
 
 class Authenticator(Feature):
@@ -41,7 +41,7 @@ class Authenticator(Feature):
         return f"{self.scheme} realm={quoted(self.realm)}" if self.scheme else ""
 
     def scope_challenge(self, scopes: Sequence[str]) -> str:
-        """`www-authenticate` for a caller of its own that needs these scopes, if one can ask for more."""
+        """`www-authenticate` for an authenticated caller that lacks these scopes; empty if it cannot get more."""
         return ""
 
     def sign_in_at(self) -> Sequence[str]:
@@ -70,6 +70,6 @@ def quoted(text: str) -> str:
 
 
 def excerpt(value: object) -> str:
-    """A stranger's value, for the log: short, on one line, and with look-alike letters escaped."""
+    """An untrusted value, for the log: short, on one line, and with look-alike letters escaped."""
     text = ascii(value)
     return text if len(text) <= 200 else f"{text[:200]}..."

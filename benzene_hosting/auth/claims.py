@@ -49,7 +49,7 @@ def kind_of(header: Claims, claims: Claims, scope_claims: list[str]) -> Kind:
 
 
 def is_bound(claims: Claims) -> bool:
-    """Whether only the holder of some key may use it (RFC 7800), as under DPoP and mutual TLS."""
+    """Whether only the holder of some key may use the token (RFC 7800), as under DPoP and mutual TLS."""
     return "cnf" in claims or claims.get("typ") == "DPoP"
 
 
@@ -82,7 +82,7 @@ def texts(claims: Claims, paths: list[str]) -> list[str]:
 
 
 def _at(value: Any, path: str) -> Any:
-    """A step may itself hold dots, as a client id or a URL does. The longest that leads somewhere wins."""
+    """The value at a dotted path. A key may itself hold dots, as a URL does, so longer keys are tried first."""
     if not isinstance(value, dict):
         return None
     found, step = value.get(path), path

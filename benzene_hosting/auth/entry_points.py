@@ -85,12 +85,12 @@ class EntryPoints:
     def _authenticators(self, mounts: Sequence[Mount]) -> list[Authenticator]:
         if not all(mount.carries_credentials for mount in mounts):
             return []
-        # Most queues carry no credentials, so only the mount's own word says that this one does.
+        # Most queues carry no credentials, so a one-way mount uses only the authenticators given to it.
         one_way = [mount for mount in mounts if not mount.replies]
         return self._features(Authenticator, one_way or [*mounts, None])
 
     def _features(self, kind: type[F], owners: Iterable[Mount | None]) -> list[F]:
-        """Those that were given to these mounts, where `None` stands for the application."""
+        """The features of this kind on these mounts, where `None` stands for the application."""
         given = (each for owner in owners for each in self._host.middleware_of(owner))
         return list(dict.fromkeys(each for each in given if isinstance(each, kind)))
 

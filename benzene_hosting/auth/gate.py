@@ -29,7 +29,8 @@ class _Doubt(NamedTuple):
 
     by: Authenticator
     reason: str
-    may_pass: bool
+    #: The credentials could not be verified, so a later attempt may succeed.
+    is_transient: bool
 
 
 class Gate:
@@ -51,7 +52,7 @@ class Gate:
         await next()
 
     async def admit(self, context: Context, next: Next) -> None:
-        """Runs where an authenticator was placed, so that the middleware after it sees no stranger."""
+        """Runs where an authenticator was placed, so that later middleware sees only admitted callers."""
         if await self.allows(context):
             await next()
 
@@ -148,7 +149,7 @@ class Gate:
                 except Rejected as error:
                     if doubt is None:
                         doubt = _Doubt(authenticator, str(error), False)
-                    else:  # The credentials may have been meant for this one, so its reason counts too.
+                    else:  # The credentials may be meant for either authenticator, so log both reasons.
                         doubt = doubt._replace(reason=f"{doubt.reason}; {error}")
                 except CannotVerify as error:
                     doubt = _Doubt(authenticator, str(error), True)
@@ -169,12 +170,12 @@ class Gate:
         if PRINCIPAL not in items and context.topic.id not in OPEN_PROBES:
             doubt = items.get(_Doubt)
             # Middleware may have supplied credentials since, and an issuer may be back for a retry.
-            if doubt is None or (doubt.may_pass and not rule.is_open):
+            if doubt is None or (doubt.is_transient and not rule.is_open):
                 await self._identify(context)
         if rule.is_open:
             return rule
         if (principal := items.get(PRINCIPAL)) is None:
-            # With nobody to answer nothing can leak, and `ignore_unmatched` needs the router's verdict.
+            # A one-way transport sends no reply to leak, and `ignore_unmatched` needs the router's result.
             if target is None and not self._entry_points.through(context.invoker.mounts).replies:
                 return rule
             self._challenge(context, items.get(_Doubt))
@@ -186,7 +187,7 @@ class Gate:
 
     def _challenge(self, context: Context, doubt: _Doubt | None) -> None:
         log.info("A caller was not authenticated", reason=doubt.reason if doubt else "no credentials")
-        if doubt and doubt.may_pass:
+        if doubt and doubt.is_transient:
             context.result = _UNVERIFIED
             return
         authenticators = self._entry_points.through(context.invoker.mounts).authenticators
@@ -215,5 +216,5 @@ def principal_of(context: Context) -> Principal:
 
 
 def principal_if_any(context: Context) -> object:
-    # The container takes a union for something that it may have to close, and would shield every invocation.
+    # Not `Principal | None`: the container assumes that a union may need closing, and shields the invocation.
     return context.items.get(PRINCIPAL)

@@ -9,7 +9,7 @@ from typing import Any
 
 import jwt
 from cryptography import x509
-from jwt import Key  # It is bound to one algorithm, so that no token can choose how it is read.
+from jwt import Key  # A `Key` is bound to one algorithm, so a token cannot choose another.
 from jwt.algorithms import get_default_algorithms
 from jwt.utils import base64url_decode
 

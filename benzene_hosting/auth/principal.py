@@ -76,9 +76,9 @@ def sending_principal(context: Context | None) -> Principal | None:
 
 
 def actor(nested: bool) -> Principal | None:
-    """Whom `acting_as` names for an invocation, which is `nested` if another is waiting for it."""
+    """The principal of `acting_as`, if it applies. `nested` says that another invocation began this one."""
     if (named := _actor.get()) is None:
         return None
-    # A server started inside `acting_as` inherits it, and must not lend it to what its callers' handlers send.
+    # A server started inside `acting_as` inherits the variable, but its handlers must send as their own callers.
     principal, named_by_handler = named
     return principal if named_by_handler or not nested else None

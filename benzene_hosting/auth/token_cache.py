@@ -48,7 +48,7 @@ class TokenCache:
         A peer that refuses every token gets the same one again, or it would cost a fetch for each send.
         """
         if refused == self._token and (now := self._now()) >= self._next_replacement:
-            # It stays usable meanwhile: the refusal may have had another cause, and the issuer may be down.
+            # The token stays usable meanwhile: the refusal may have had another cause, and the issuer may be down.
             self._renew_at, self._next_replacement = -inf, now + self._settings.replace_interval
         token = self.current()
         is_settled = token is not None and (token != refused or self._now() < self._renew_at)

@@ -19,7 +19,7 @@ def on_thread(method: Behaviour, handler: Any) -> Behaviour:
     def run(request: Any, context: _BlockingContext) -> Any:
         try:
             reply = method(context.requests() if handler.request_streaming else request, context)
-        except StopIteration as error:  # A future cannot hold this one, so the call would never end.
+        except StopIteration as error:  # A future cannot hold StopIteration, so the call would never end.
             raise RuntimeError("The method raised StopIteration.") from error
         if not handler.response_streaming:
             return reply

@@ -1,4 +1,4 @@
-"""Serves the calls of one claimed method."""
+"""Serves the calls of one method that has a route."""
 
 import asyncio
 import time
@@ -80,7 +80,7 @@ class Method:
         finally:
             del self._running[context]
             mapper.budget.release(context)
-            context.body = None  # A request stream holds the context in turn.
+            context.body = None  # A request stream refers to the context, which would be a cycle.
             if not ended.done():
                 ended.set_result(None)
 
@@ -112,7 +112,7 @@ class _Ended(asyncio.Future[None]):
     context: GrpcContext
 
     def cancel(self, msg: Any = None) -> bool:
-        # At once, not when the task next runs: by then a broken request stream could have passed for whole.
+        # Abandon now: by the task's next step, the handler could take a broken request stream for complete.
         if not self.done():
             self.method.abandon(self.context)
         return super().cancel(msg)
@@ -126,7 +126,7 @@ def _trailers(
     native = context.raw.trailing_metadata()
     if not (native or context._response_trailers or context.has_response_headers):
         return tuple(own)
-    # Headers that were set once a stream had begun have no other way out.
+    # Headers that were set after a stream began can only be sent as trailers.
     late = [pair for pair in context.response_headers.pairs() if pair not in (context._sent_headers or ())]
     given: Metadata = [*(native or ()), *late, *context.response_trailers.pairs()]
     room = ROOM - spent - sum(size_of(*pair) for pair in own)

@@ -14,7 +14,7 @@ class GrpcContext(Context):
     transport = "grpc"
     #: The method as its descriptor spells it, such as `/greet.Greeter/SayHello`.
     method: str
-    #: The response headers that have left; `None` until the response begins.
+    #: The response headers that have been sent; `None` until the response begins.
     _sent_headers: Sequence[tuple[str, str]] | None = None
     _response_trailers: Headers | None = None
 

@@ -10,7 +10,7 @@ from benzene_hosting.http.asgi import header_value
 
 Metadata = list[tuple[str, str | bytes]]
 
-#: What a client takes for certain is 8 KiB, of which gRPC's own entries and the status need a part.
+#: Every client accepts 8 KiB of metadata, of which gRPC's own entries and the status need a part.
 ROOM = 7000
 _ENTRY_OVERHEAD = 32
 _KEY = re.compile(r"[0-9a-z_.-]+")

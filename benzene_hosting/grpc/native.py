@@ -1,4 +1,4 @@
-"""Stands in for the pipeline around a native servicer: it turns strangers away, and hides exceptions."""
+"""Stands in for the pipeline around a native servicer: it authenticates callers, and hides exceptions."""
 
 import inspect
 from collections.abc import AsyncIterator, Iterator

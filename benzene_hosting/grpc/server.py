@@ -1,4 +1,4 @@
-"""Runs a `grpc.aio` server inside the host: claimed methods first, then the native servicers."""
+"""Runs a `grpc.aio` server inside the host: routed methods first, then the native servicers."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ class _Table(grpc.GenericRpcHandler):
 
     def __init__(self, claimed: dict[str, Any], services: Iterable[str]) -> None:
         self.services = set(services)
-        #: What stands in front of the servicers that are added from here on.
+        #: The guard for the servicers that are added next.
         self.guard: NativeGuard | None = None
         self._claimed = claimed
         self._native: list[tuple[grpc.GenericRpcHandler, NativeGuard | None]] = []
@@ -99,7 +99,7 @@ class Server:
         self._services.add(descriptor.containing_service.full_name)
 
     def _targets(self, topic: Topic) -> list[Target]:
-        """What a call that names no version reaches; failing that, all that it could name."""
+        """The target of a call that names no version or, if there is none, every version of the topic."""
         if target := self._host.expected_target(topic):
             return [target]
         targets = self._host.targets
@@ -115,7 +115,7 @@ class Server:
 
     async def start(self) -> None:
         mount, settings = self._mount, self._host.settings
-        # Each start has its own: the servicers of an earlier one have been closed.
+        # A new table for each start, since the servicers of an earlier start have been closed.
         table = _Table(self._claimed, self._services)
         for add, servicer, public in self._servicers:
             table.guard = NativeGuard(self._host, self._invoker, self._statuses, public=public)

@@ -33,7 +33,7 @@ _OF_THE_REPLY = re.compile(r"CLIENT: Received|SERVER: Sent|Stream removed|Sendin
 class Statuses:
     """The application's `GrpcStatusMapper` and `ProblemWriter`.
 
-    Where the mapper fails the standard answer stands, since the work may already be committed.
+    If the mapper fails, the standard mapping is used, since the work may already be committed.
     """
 
     def __init__(self, host: Host) -> None:

@@ -30,16 +30,16 @@ _FRAMING = frozenset({"content-length", "transfer-encoding"})
 _NEEDLESS_ESCAPE = re.compile(r"%(?:2[DE]|3[0-9]|[46][1-9A-F]|[57][0-9A]|5F)", re.IGNORECASE)
 #: A host that names a replica, not a site; and any host's port.
 _REPLICA = re.compile(r"^(localhost|[\d.]+|\[.*\])(:\d*)?$|:\d*$")
-#: A number, since `bytes` looks for one several times as fast as for other `bytes`.
+#: An int, since `in` finds an int in `bytes` several times as fast as it finds `bytes`.
 _PERCENT = ord("%")
 _SAFE_IN_QUERY = string.punctuation.replace("#", "")
 
 
 class Refusal(Exception):
-    """The request cannot be served, as it stands.
+    """Refuses a request with an HTTP code, a failure and headers.
 
-    Before the pipeline, if `code` is the standard one for the result, the `HttpStatusMapper` decides.
-    One such as 413 stands.
+    If `code` is the standard one for the result, the `HttpStatusMapper` may replace it. Any other code, such
+    as 413, is sent as given.
     """
 
     def __init__(self, code: int, result: Result[Any], *headers: tuple[bytes, bytes]) -> None:
@@ -59,9 +59,9 @@ def room_for_content(scope: AsgiScope) -> int | None:
 
 
 def read_path(scope: AsgiScope) -> tuple[list[str], list[str]]:
-    """The decoded segments below the root path, and their spelling, in which a needless escape fits no route.
+    """The decoded segments below the root path, and a copy in which needless escapes match no route.
 
-    The first stands for what comes before the first slash. Some servers pass on a target such as `x/admin`.
+    Segment 0 is the text before the first slash. It is kept because some servers accept a target like `x/admin`.
     """
     segments = spelling = (scope["path"] or "/").split("/")
     if (raw := scope.get("raw_path")) and _PERCENT in raw:
@@ -170,7 +170,7 @@ class Response(NamedTuple):
 
 
 async def never_sends(message: MutableMapping[str, Any]) -> None:
-    """The `send` of a context whose response is another's to write."""
+    """The `send` of a context whose response Benzene does not write, such as a native route's."""
     raise RuntimeError("This request's response is not Benzene's to send.")
 
 

@@ -28,11 +28,11 @@ class BodyReader:
         self._longest_pause = longest_pause
         self._stalled = Result.timeout(f"No more of the body arrived for {longest_pause:g} seconds.")
         self._small = min(limit, SMALL_REQUEST)
-        #: A request is known there by its `receive`.
+        #: Each request's key in the budget is its `receive`.
         self.budget = MemoryBudget(max(budget, limit))
 
     async def read(self, headers: Mapping[bytes, bytes], receive: Receive, limit: int = 0) -> bytes:
-        """The whole body. It counts against the budget until it is released there."""
+        """The whole body. It counts against the budget until the caller releases `receive`."""
         small, limit = (min(limit, SMALL_REQUEST), limit) if limit else (self._small, self._limit)
         if has_length := b"content-length" in headers:
             declared_length(headers, limit)

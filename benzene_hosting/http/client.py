@@ -39,7 +39,7 @@ class HttpClient(Sender):
     headers: dict[str, str] = field(default_factory=dict)
     #: The largest reply, in bytes, counted after decompression.
     max_reply_size: Count = 10 * 1024 * 1024
-    # With any of the rest, it opens connections of its own and borrows nothing from the registered one.
+    # With any setting below, the sender has its own pool and ignores a registered `aiohttp.ClientSession`.
     #: The size of the pool; by default 100. More sends wait, within their deadlines.
     max_connections: Count | None = None
     #: How long an idle connection is kept; by default 4 s. Keep it below the peer's.
@@ -147,7 +147,7 @@ class HttpClient(Sender):
             raise Undelivered(f"No connection to {self.origin}: the proxy refused") from None
         except aiohttp.ClientError as error:
             send.outcome_unknown = True
-            # Their own text can hold the whole address, with the message's values in it.
+            # aiohttp's error text can hold the whole address, with the message's values in it.
             raise Undelivered(f"No whole reply from {self.origin}: {type(error).__name__}") from None
 
     def _open(self, method: str, target: str, **content: Any) -> Awaitable["ClientResponse"]:
@@ -196,7 +196,7 @@ class HttpClient(Sender):
         return Result.failure(status)
 
     def _redirect_status(self, code: int) -> str:
-        """What this application means by a redirect of its own says nothing of a stranger's."""
+        """The `statuses` setting describes this application's redirects, so it is not applied to a peer's."""
         status = self._statuses.status_of(code)
         return Status.UNEXPECTED_ERROR if self._statuses.is_listed(status) else status
 

@@ -12,7 +12,7 @@ _CHANGED = Result.conflict("The file is not the one that the request's condition
 
 
 def names_tag(listed: str, etag: str, *, weakly: bool = True) -> bool:
-    """Whether a header such as `If-None-Match` takes in this entity tag."""
+    """Whether a header such as `If-None-Match` matches this entity tag."""
     own = header_value(etag)
     own = own.removeprefix("W/") if weakly else own
     return any(
@@ -21,7 +21,7 @@ def names_tag(listed: str, etag: str, *, weakly: bool = True) -> bool:
 
 
 def is_unchanged(scope: AsgiScope, validators: Mapping[str, str]) -> bool:
-    """Whether the caller has this file already. Raises for 412 if it wants only some other."""
+    """Whether the caller has this file already. Raises a 412 `Refusal` if a precondition fails."""
     etag, modified = validators["etag"], validators["last-modified"]
     if wanted := joined_header(scope, "if-match"):
         if not names_tag(wanted, etag, weakly=False):
@@ -34,7 +34,7 @@ def is_unchanged(scope: AsgiScope, validators: Mapping[str, str]) -> bool:
 
 
 def range_of(scope: AsgiScope, validators: Mapping[str, str], size: int) -> range | None:
-    """The bytes that are asked for, which are none if they lie past the end. `None` stands for the whole.
+    """The requested byte range: empty if it lies past the end, and `None` for the whole file.
 
     A server may ignore `Range`, as this does if it is malformed or lists several.
     """

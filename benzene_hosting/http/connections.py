@@ -22,7 +22,7 @@ _STALLED = Result.timeout("The request did not arrive in time.")
 
 @dataclass
 class Connections:
-    """Those of one listening socket."""
+    """The connections of one listening socket."""
 
     http: HttpSettings
     service: HttpService
@@ -37,13 +37,13 @@ class Connections:
         connection.answered()
 
     def drain(self) -> None:
-        """Close those with no request to answer. uvicorn closes the others as it answers them."""
+        """Close the connections with no request to answer. uvicorn closes the others as it answers them."""
         self.accepting = False
         for connection in list(self.open):
             connection.close_unless_busy()
 
     async def close_overdue(self) -> None:
-        """One timer serves them all, so that a request sets none. Time that the loop was blocked does not count."""
+        """One timer for all connections saves one for each request. Time that the loop was blocked does not count."""
         interval = min(1, self.http.stall_timeout / 4, self.http.keep_alive / 4)
         while True:
             await asyncio.sleep(interval)
@@ -130,7 +130,7 @@ class Connection(asyncio.Protocol):
             self._pass_on()
 
     def _resume_reading(self) -> None:
-        """uvicorn asks after each large body, whatever else is waiting."""
+        """uvicorn resumes reading after each large body, even if pipelined requests are still waiting."""
         if not self._is_backed_up():
             self.transport.resume_reading()
 
@@ -161,7 +161,7 @@ class Connection(asyncio.Protocol):
             self._refuse(refusal)
 
     def age(self, seconds: float) -> None:
-        """Close it if it has waited too long for a request. While one is answered, `BodyReader` keeps the time."""
+        """Close a connection that has waited too long for a request. During one, `BodyReader` has the timeout."""
         if (self.answering and not self._lingering) or self.transport.is_closing():
             return
         self._waited += seconds

@@ -173,7 +173,7 @@ class Download:
             await self._send_chunks(scope, receive, send, data)
 
     async def aclose(self) -> None:
-        if self._content is not self.given:  # Whoever opened the other may send it again.
+        if self._content is not self.given:  # Content that was given already open is its owner's to close.
             await self._content.aclose()
 
     async def _send_chunks(self, scope: AsgiScope, receive: Receive, send: Send, data: bytes | None) -> None:

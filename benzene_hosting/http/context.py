@@ -32,9 +32,9 @@ class HttpContext(Context):
     route_values: Mapping[str, str] = MappingProxyType({})
     #: The format of a streamed response that has begun.
     stream_format: StreamFormat | None = None
-    #: A failure with a code of its own, which stands for as long as that is the result.
+    #: A failure and its HTTP code. The code applies only while that failure is still `result`.
     exact_code: tuple[Result[Any], int] | None = None
-    #: The last `Content` of bytes or a file to be written. It is the answer while it is `response_body`.
+    #: The last `Content` of bytes or a file to be written. It is sent only if it is still `response_body`.
     download: Download | None = None
 
     def __init__(self, topic: Topic, body: Any, native: AsgiScope, route: str, send: Send) -> None:

@@ -1,7 +1,7 @@
 """Notices clients that leave.
 
-ASGI tells of it only to a task that waits on `receive`, and a task for each request would cost more than the
-rest of a quick one. So only slow requests get one.
+ASGI reports a disconnect only to a task that waits on `receive`. Such a task costs more than a quick request
+does, so only slow requests are watched.
 """
 
 import asyncio

@@ -27,7 +27,7 @@ class Endpoint:
     template: Template
     topic: Topic | None = None
     app: AsgiApp | None = None
-    #: For that application, in place of the mount's; or 0.
+    #: The limit for `app`, or 0 for the mount's.
     max_body_size: int = 0
     health: bool = False
     #: Some version of the topic takes a stream. Which one serves is not known until middleware has run.
@@ -103,7 +103,7 @@ def _verify_parameters(host: Host, http: HttpSettings, route: HttpRoute, names: 
 
 
 def _refuse_unfilled(host: Host, route: HttpRoute, target: Target) -> None:
-    """A parameter that looks like the caller's input, and would only ever have its default."""
+    """Fail start-up for a parameter that looks like the caller's input, but would always have its default."""
     named = target.handler.component.named
     if named.unfilled:
         raise StartupError(

@@ -48,7 +48,7 @@ def answer_unmatched(app: "FastAPI", not_found: AsgiApp) -> None:
 
 
 def fallback_of(router: "Router") -> AsgiApp | None:
-    """What gets the requests that match no route, unless it only says so."""
+    """The application that gets the requests that match no route; `None` if it only answers 404."""
     default: AsgiApp = router.default
     return None if default == router.not_found or isinstance(default, _NotFound) else default
 
@@ -80,8 +80,8 @@ def frontends_of(router: "Router") -> list[Any]:
 
 
 def match_frontend(router: Any, scope: AsgiScope) -> tuple[Any, Any]:
-    """The one that would get a request that no route matches, and the same with its dependencies."""
-    if not hasattr(router, "frontend"):  # It is Starlette's.
+    """The frontend that would get a request that no route matches, and the same with its dependencies."""
+    if not hasattr(router, "frontend"):  # A plain Starlette router.
         return None, None
     _, _, chosen, effective = router._match_low_priority(scope)
     return chosen, effective or chosen

@@ -58,7 +58,7 @@ class Form:
         places = places_of(serializer, declared)
         if places.is_whole and not self.files and (places.needs_file or not self._is_multipart):
             raise _refusal(_NO_FILE)
-        # OpenAPI calls it `file`, and a generated client sends one that has no file name as text.
+        # OpenAPI names a bare upload `file`, and a generated client sends a nameless file as a text field.
         if places.is_whole and any(self.fields.get("file", ())):
             raise _refusal(_NO_FILE)
         texts: Mapping[str, Sequence[str]] = places.texts(self.fields)
@@ -97,7 +97,7 @@ class Places:
         }
 
     def texts(self, fields: dict[str, list[str]]) -> dict[str, list[str]]:
-        """Named as in a query, and without the inputs that were left blank and so give no value."""
+        """The text fields, renamed as a query names them, without the blank inputs that give no value."""
         kept: dict[str, list[str]] = {}
         for name, values in () if self.is_whole else fields.items():
             field, keys = self._find(name)

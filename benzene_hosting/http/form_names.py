@@ -51,14 +51,14 @@ def values_for(shape: Shape, values: list[str]) -> list[str]:
 
 
 def _is_boolean(leaf: Shape) -> bool:
-    """`Literal[True]` is one too: a box that must be ticked."""
+    """`Literal[True]` counts too: it is a box that must be ticked."""
     return isinstance(leaf, Leaf) and (
         leaf.kind == "bool" or any(value is True for _, value in leaf.constants)
     )
 
 
 def _takes_blank(shape: Shape) -> bool:
-    """Whether an input that was left blank gives it a value. For a number or a date it gives none."""
+    """Whether a blank input is a value of this shape. For a number or a date it is not."""
     if isinstance(shape, Choice):
         return shape.nullable or any(map(_takes_blank, shape.options))
     if isinstance(shape, Leaf):

@@ -17,7 +17,7 @@ from benzene_hosting.parts.budget import MemoryBudget
 
 _URLENCODED = re.compile(rb"\s*application/x-www-form-urlencoded\s*(;|$)", re.IGNORECASE)
 _MULTIPART = re.compile(rb'\s*multipart/form-data\s*;.*?\bboundary="?([^";\s]+)', re.IGNORECASE)
-#: `curl -d` calls any body a form. One that is begins with a name and `=`, which JSON and XML never do.
+#: `curl -d` labels any body a form. A real form begins with a name and `=`, which JSON and XML never do.
 _FIRST_NAME = re.compile(rb"[\w%&*+.~$-][!-<>-~]{0,2000}=")
 
 
@@ -30,7 +30,7 @@ class Forms:
         self.disk = MemoryBudget(max(http.max_upload_space, http.max_upload_size))
 
     def can_wait(self, headers: Mapping[bytes, bytes]) -> bool:
-        """Whether the body is one to read as it arrives. Raises `Refusal` if it says that it is too large."""
+        """Whether the body is multipart, and so is read later. Raises `Refusal` if its length is over the limit."""
         if not _MULTIPART.match(headers[b"content-type"]):
             return False
         declared_length(headers, self.http.max_upload_size)
@@ -68,7 +68,7 @@ class Forms:
         return body
 
     def _urlencoded(self, body: bytes) -> Form:
-        """It is read as a query is. Starlette's parser would garble text that is not percent-encoded UTF-8."""
+        """Parse it like a query. Starlette's parser would garble text that is not percent-encoded UTF-8."""
         http = self.http
         if body.count(b"&") >= http.max_form_fields:
             raise over_limit("The form", http.max_form_fields, "fields")
@@ -111,16 +111,16 @@ class UnreadForm:
                 raise ClientLeft
             # What has been read of a body that fails cannot be had again, so `Retry` must not try.
             self._has_begun = context.streamed = True
-            # It leads back to the context, a cycle that would leave the files to the collector.
+            # `ended` refers to the context, a cycle that would leave the files to the collector.
             ended, self._ended = self._ended, None
-            # Otherwise a few slow clients would keep every thread from the plain handlers.
+            # Free the handler's thread while reading, or a few slow clients could hold the whole pool.
             had_thread = context.scope.release_unused_thread()  # type: ignore[attr-defined]
             self._form = await self._reader.read(self._chunks())
             context.streamed = False
             if ended:
                 ended()
             if self._reader.uses_disk and context.invoker.names.idempotency_key in context.headers:
-                # Idempotency will ask for it on the event loop.
+                # Hash the files on a thread now, or idempotency would do so on the event loop.
                 await asyncio.to_thread(getattr, self._form, "digest")
             if had_thread:
                 await context.invoker.acquire_thread(context)

@@ -82,7 +82,7 @@ class RequestSplitter:
         return held[:end]
 
     def _match(self, pattern: re.Pattern[bytes], start: int, ending: bytes) -> re.Match[bytes] | None:
-        """`None` if more must arrive, which is so only until `ending` has."""
+        """`None` if more bytes are needed. Once `ending` has arrived, no match means a malformed request."""
         if not (match := pattern.match(self.held, start, start + self._limit)):
             if ending in self.held[start : start + self._limit]:
                 raise Refusal(400, _MALFORMED)

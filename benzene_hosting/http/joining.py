@@ -74,7 +74,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
         await host.start()
 
     def front(rest: AsgiApp) -> AsgiApp:
-        if app.router is not router:  # Nothing would guard the new one.
+        if app.router is not router:  # Nothing would guard the new router.
             raise RuntimeError("Call add_benzene after the FastAPI application's router is replaced.")
         # The application's middleware is complete by now. The origins that it allows may write to our routes.
         for origins, pattern in cors_origins(app):
@@ -117,7 +117,7 @@ def join(app: FastAPI, host: Host, service: HttpService, *, ignore_app_dependenc
 
 def _conflicts(app: FastAPI, service: HttpService) -> Iterator[str]:
     for route in routing.iter_route_contexts(app.routes):
-        # A parameter of theirs becomes text that no literal of ours equals.
+        # Replace each FastAPI parameter with text that only a Benzene parameter can match.
         path = re.sub(r"\{[^}]*\}", "\0", route.path or "")
         for method in sorted(route.methods or ()):
             if endpoint := service.route({"method": method, "path": path})[0]:

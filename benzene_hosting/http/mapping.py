@@ -69,7 +69,7 @@ class HttpMapper(PayloadMapper):
         texts = [text for name, values in query.items() if fold(name) == own for text in values]
         if isinstance(body, Form) and not any(places.is_whole or fold(name) == own for name, _ in body.files):
             body, texts = b"", places.lone_values(body.fields, own) or texts
-        if lone.default is not lone.empty:  # With none, it is a route's only parameter, whatever the name.
+        if lone.default is not lone.empty:  # Without a default, any single route parameter fills it.
             route = {name: text for name, text in route.items() if fold(name) == own}
         return body, route, {own: texts} if texts else {}
 

@@ -21,9 +21,9 @@ from benzene_hosting.http.form_data import NOT_UTF8, Form
 from benzene_hosting.http.settings import HttpSettings
 from benzene_hosting.parts.budget import SMALL_REQUEST
 
-#: The files of a form stay in memory until this much of it has arrived. After that, only very small ones do.
+#: A form's files stay in memory until this many bytes have arrived. After that, only very small files do.
 IN_MEMORY = 1024 * 1024
-#: .NET's client gives a name that is not ASCII in this way. Its `filename` is then in the encoding of mail.
+#: .NET's client sends a non-ASCII name as `filename*`, and MIME-encodes the plain `filename`.
 _FULL_NAME = re.compile(rb";\s*filename\*=utf-8''([^;\s\"]+)\s*$", re.IGNORECASE)
 
 
@@ -31,7 +31,7 @@ class _Part:
     """A field, or a file if it has a `filename`."""
 
     filename: str | None = None
-    #: What has left `held` for the disk.
+    #: The temporary file, once the part has been moved from `held` to disk.
     spooled: IO[bytes] | None = None
 
     def __init__(self, headers: dict[bytes, bytes]) -> None:
@@ -59,7 +59,7 @@ class _Part:
 class MultipartReader:
     """Reads one body. `close` deletes the files that `read` has put on disk."""
 
-    #: Whether it may have done so.
+    #: Whether any file may be on disk.
     uses_disk = False
     _is_complete = _is_closed = False
     _received = _text_size = _field_count = 0
@@ -73,7 +73,7 @@ class MultipartReader:
         self._headers: dict[bytes, bytes] = {}
         self._fields: dict[str, list[str]] = {}
         self._files: list[_Part] = []
-        self._lock = threading.Lock()  # A thread writes on when its request is cancelled.
+        self._lock = threading.Lock()  # The spooling thread keeps writing after its request is cancelled.
 
     def usage_with(self, more: int) -> tuple[int, int]:
         """About how much memory and disk it takes, once it has been given `more` bytes."""
@@ -102,7 +102,7 @@ class MultipartReader:
         files = [
             (part.name, Upload(part.spooled or part.held.getvalue(), part.filename or "", part.content_type))
             for part in self._files
-            # A browser sends a part with neither for a file input that was left empty.
+            # A browser sends a part with no file name and no bytes for a file input that was left empty.
             if part.filename or part.spooled or part.held.tell()
         ]
         return Form(self._fields, files)

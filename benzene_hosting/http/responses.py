@@ -91,7 +91,7 @@ class Responder:
         return self._null if target and target.allows_null and code < 300 and code not in NO_CONTENT else b""
 
     def refuse(self, refusal: Refusal, *, as_error: bool = False) -> Response:
-        """`as_error` is for a caller that goes by the code alone."""
+        """With `as_error` the code is at least 400, for a caller that reads only the code, such as a probe."""
         code, result = refusal.code, refusal.result
         if code == STANDARD.to_code(result):
             code = self.statuses.error_code_of(result) if as_error else self.statuses.code_of(result)
@@ -126,7 +126,7 @@ class Responder:
         elif format is EVENTS:
             last = b"event: error\n" + event(self._write_problem(result)[1])
         else:
-            # The other formats have no way to say so, and a clean end would pass for the whole answer.
+            # The other formats cannot report a failure, and a clean end would pass for the whole answer.
             if "app" in scope and format is not RAW:  # Middleware that buffers may pass this much on.
                 await send({"type": "http.response.body", "body": b"{aborted", "more_body": True})
             await abort(scope, send, f"The streamed response ended with {result.status}.")

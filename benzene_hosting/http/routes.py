@@ -92,7 +92,7 @@ def split_path(path: str) -> list[str]:
 
 
 def _fold(segment: str | Parameter) -> str | Parameter:
-    """What is left of a segment for a caller who ignores letter case."""
+    """The segment in lower case and without its parameter's name, for comparing routes."""
     if isinstance(segment, str):
         return segment.lower()
     return Parameter(segment.prefix.lower(), "", segment.suffix.lower())

@@ -21,7 +21,7 @@ from benzene_hosting.http.settings import HttpSettings
 
 
 class _Uvicorn(uvicorn.Server):
-    """It listens on nothing itself. It keeps the `date` header, and drains the connections that it is given."""
+    """A uvicorn server with no socket of its own. It updates the `date` header, and drains connections."""
 
     def __init__(self, config: uvicorn.Config, on_shutdown: Callable[[], None]) -> None:
         super().__init__(config)

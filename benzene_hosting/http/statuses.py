@@ -104,7 +104,7 @@ def _allowed_codes(status: str) -> range:
 
 
 def add_statuses(mapper: object, codes: Mapping[str, int]) -> None:
-    """A code keeps its standard status, or else has the first that names it."""
+    """Apply the `statuses` settings. A code reads back as its standard status, or else the first listed."""
     if isinstance(mapper, HttpStatusMapper):  # Any other replacement decides everything itself.
         mapper._codes = {status: codes.get(status, code) for status, code in _CODES.items()}
         mapper._own_codes = {fold(status): code for status, code in codes.items()}
@@ -112,7 +112,7 @@ def add_statuses(mapper: object, codes: Mapping[str, int]) -> None:
 
 
 class StatusCodes:
-    """The application's mapper. Where it fails the standard answer stands, since the work is already done."""
+    """Wraps the application's mapper. If that fails, the standard mapping is used: the work is already done."""
 
     def __init__(self, mapper: HttpStatusMapper) -> None:
         self._mapper = mapper
@@ -132,7 +132,7 @@ class StatusCodes:
         return code if (code := self.code_of(failure)) >= 400 else STANDARD.to_code(failure)
 
     def is_listed(self, status: str) -> bool:
-        """Whether the `statuses` setting has it."""
+        """Whether the `statuses` setting lists this status."""
         return isinstance(self._mapper, HttpStatusMapper) and fold(status) in self._mapper._own_codes
 
     def status_of(self, code: int) -> str:

@@ -22,7 +22,7 @@ class ToolCrashed(Exception):
 
 
 class Invokers:
-    """Those of one entry point."""
+    """The invokers of one entry point."""
 
     def __init__(self, host: Host, *mounts: Mount) -> None:
         self.json = json_or_default(host.serializer)
@@ -30,14 +30,14 @@ class Invokers:
         self.as_objects = host.invoker(*mounts, mapper=LocalMapper(self.json))
 
     def outside_pipeline(self, headers: Headers, native: Any) -> Context:
-        """A context for what is no invocation: the check of a caller, or a custom tool's own code."""
+        """A context for work outside the pipeline: the check of a caller, or a custom tool's own code."""
         context = Context(Topic(""), None, headers, "mcp", native)
         context.invoker, context.scope = self.as_text, self.as_text.runtime.container.root
         return context
 
 
 class ToolCall:
-    """It runs from when it is made, and is the `McpDispatcher` that a custom tool is given."""
+    """A call, which starts when it is constructed. It is also the `McpDispatcher` of a custom tool."""
 
     session: str | None = None
     deadline: float | None = None
@@ -54,7 +54,7 @@ class ToolCall:
         #: An invocation that was refused for want of a token or a scope.
         self._refused: Context | None = None
         self._has_acted = False
-        #: A task of its own, as the SDK's cancellation strikes at every `await`.
+        #: A task of its own, since anyio's cancellation is raised again at every `await`, even in a rollback.
         self.task = asyncio.create_task(self._run(tool, arguments))
 
     async def __call__(self, topic: str, message: Any = None, *, version: str = "") -> Result[Any]:
@@ -143,7 +143,7 @@ def _tool_result(context: Context) -> dict[str, Any]:
 
 
 def _failure_texts(context: Context, failure: Result[Any]) -> list[str]:
-    """They come from the problem document alone, so what its writer leaves out stays out."""
+    """Built from the problem document alone, so that what the `ProblemWriter` hides stays hidden."""
     document = problem_of(context.invoker.runtime.problem_writer, failure)
     status = document.get("benzeneStatus") or failure.status
     detail = document.get("detail") or document.get("title") or "The call failed."

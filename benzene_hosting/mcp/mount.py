@@ -39,7 +39,7 @@ class Mcp(McpSettings):
         app.add_background_service(self._closing_endpoint)
 
     def bind(self, host: Host) -> None:
-        from benzene_hosting.mcp.catalog import read_catalog  # A host that ignores it writes no schema.
+        from benzene_hosting.mcp.catalog import read_catalog  # Only a host that serves tools needs it.
 
         self._host, self._catalog = host, read_catalog(host)
         if self.public_url and not self.public_url.startswith(("https://", "http://")):

@@ -65,7 +65,7 @@ class SignIn:
             document["scopes_supported"] = mount.scopes
         headers = [
             (b"content-type", b"application/json"),
-            # It repeats the request's headers, which are anyone's to choose.
+            # The document repeats the request's `host`, which a caller could use to poison a cache.
             (b"cache-control", b"no-store"),
         ]
         await respond(scope, send, 200, headers, to_json(document))

@@ -43,7 +43,9 @@ class Stdio:
     async def start(self) -> None:
         # The SDK's own reader cannot be interrupted, so SIGTERM would wait for the client's next line.
         source = os.dup(0)
-        with open(os.devnull, "rb") as nothing:  # A handler, or its child, must not read the client's words.
+        with open(
+            os.devnull, "rb"
+        ) as nothing:  # A handler, or its child, must not read the client's messages.
             os.dup2(nothing.fileno(), 0)
         loop = asyncio.get_running_loop()
         threading.Thread(
@@ -92,7 +94,7 @@ class Stdio:
         await self._replies.send(SessionMessage(error))
 
     def _leave(self) -> None:
-        """A client ends its server by closing stdin. An input that no client spoke on means nothing."""
+        """A client ends its server by closing stdin. The end of an input that had no message is ignored."""
         if self._has_client:
             self._host.stopping.set()
 

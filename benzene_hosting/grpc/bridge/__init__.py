@@ -53,7 +53,7 @@ class Bridge:
         self.writer = PerType(self._plan_writer).of
 
     def parse(self, data: bytes) -> Message | bytes:
-        """The message. Bytes that are none stay as they are, for `read` to refuse."""
+        """The parsed message, or the bytes unchanged if they do not parse, for `read` to refuse."""
         try:
             return self.cls.FromString(data)
         except DecodeError:

@@ -51,7 +51,7 @@ def _field(data: Any, value: Any, field: Any) -> Any:
         return _one(data, value, field)
     if type(data) is not list:
         return data
-    if isinstance(value, Iterator):  # Writing has emptied it, unless a property has just made another.
+    if isinstance(value, Iterator):  # Serializing has consumed it, unless a property makes a new one.
         emptied = (emptied_iterators.get() or {}).get(id(value))
         value = emptied[0] if emptied else list(islice(value, len(data) + 1))
     if isinstance(value, Sequence | Set | ValuesView) and len(value) == len(data):
@@ -68,7 +68,7 @@ def _one(data: Any, value: Any, field: Any) -> Any:
 
 
 def _part(value: Any, key: str) -> Any:
-    """What was written under this key."""
+    """The member of `value` that was serialized under this key."""
     if not isinstance(value, Mapping):
         return getattr(value, _names(type(value)).get(fold(key), key), None)  # type: ignore[arg-type]
     if key in value:

@@ -80,7 +80,7 @@ class Plan:
 
 
 def leaves_open(shape: Shape) -> bool:
-    """Whether it may hold a value of any class."""
+    """Whether the shape may hold a value of any class."""
     if isinstance(shape, Record):
         return shape.extra == "allow"
     return isinstance(shape, Leaf) and shape.kind in _OPEN_LEAVES
@@ -101,7 +101,7 @@ def is_one_value(message: Any, shape: Shape) -> bool:
 
 
 def left_over(message: Any, paired: Collection[Any]) -> list[str]:
-    """The message's other fields. When the type has one left over too, they are likely one, misspelt."""
+    """The message's unpaired fields. If the type has an unpaired field too, a name is probably misspelt."""
     return [f.name for f in message.fields if f not in paired and not f.GetOptions().deprecated]
 
 

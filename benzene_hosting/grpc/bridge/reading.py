@@ -62,12 +62,12 @@ class ReadPlan(Plan):
                 optional.append((key, field.name, convert, required and nullable))
             elif nullable and not field.is_repeated and _lacks_zero(field, self.leaf_of(field, own)):
                 always.append((key, field.name, _none_for_zero(convert)))
-            else:  # Its zero is a value like any other.
+            else:  # The field's zero is an ordinary value.
                 always.append((key, field.name, convert))
         return read
 
     def _wanted(self, message: Any, shape: Shape) -> list[tuple[str, Any, Shape, bool]]:
-        """The key, field and shape of each member to give the type, and whether it insists on it."""
+        """The key, field and shape of each member to give the type, and whether the member is required."""
         untyped = {field: (field.json_name, field, ANY, False) for field in message.fields}
         if not (record := self.record_of(message, shape)):
             return list(untyped.values())

@@ -54,7 +54,7 @@ class WritePlan(Plan):
         return lambda data: cls(**built) if type(built := convert(data)) is dict else built
 
     def _message(self, message: Any, shape: Shape, place: Place) -> Convert:
-        """What gives the message, or the arguments of its constructor."""
+        """A converter that gives the message, or the arguments of its constructor."""
         cls = GetMessageClass(message)
         if is_dynamic(message, shape):
             whole = _exact_double if message.full_name in FREE else int
@@ -151,7 +151,7 @@ class WritePlan(Plan):
 
 
 def _check_spelling(message: Any, dropped: str, filled: set[Any]) -> None:
-    """A payload may hold more than its message, but only once it has filled the message."""
+    """Allow dropping a payload's field only if all of the message's are filled. Otherwise it may be a typo."""
     if empty := left_over(message, filled):
         raise Unfit(
             f"{dropped} would be lost: {message.full_name} has no such field, and nothing fills its "
@@ -160,7 +160,7 @@ def _check_spelling(message: Any, dropped: str, filled: set[Any]) -> None:
 
 
 def _check_oneofs(oneofs: dict[str, list[str]], arguments: dict[str, Any]) -> None:
-    """protobuf would keep the last and say nothing."""
+    """Given several fields of a oneof, protobuf would silently keep the last."""
     for oneof, names in oneofs.items():
         if len(given := [name for name in names if name in arguments]) > 1:
             raise Unfit(f"{oneof} holds one field, and the value has {' and '.join(given)}")
@@ -190,12 +190,12 @@ def _enum(enum: Any, leaf: Leaf, place: Place) -> Convert:
 
 
 def _possible_numbers(enum: Any, place: Place) -> dict[Any, int | None]:
-    """For the members of the enums that a place may hold. `None` where one has no number, or two differ."""
+    """The number for each enum value that a place may hold; `None` if it has none, or is ambiguous."""
     numbers: dict[Any, int | None] = {}
     if place.kinds & {"int", "any"}:  # A number may then be the message's own.
         return numbers
     for leaf in place.leaves:
-        with suppress(Unfit):  # It shares no name, but a serializer may write it as one.
+        with suppress(Unfit):  # The enums share no name, but a custom serializer may still write one.
             pairs = pair_enum(enum, leaf) or {}
             for _, value in leaf.constants:
                 if numbers.setdefault(value, pairs.get(value)) != pairs.get(value):
@@ -233,7 +233,7 @@ def _text(value: Any) -> Any:
 
 def _real(overflow: float) -> Convert:
     def real(value: Any) -> float:
-        # protobuf would write infinity. As text, that is what the value asks for.
+        # protobuf turns an overflow into infinity, which is right only if the value was infinite.
         if abs(number := float(value)) >= overflow and value not in ("Infinity", "-Infinity"):
             raise Unfit("a number is too large for its field")
         return number
