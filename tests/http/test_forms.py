@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import random
 import tempfile
 import threading
 import tracemalloc
@@ -445,6 +446,18 @@ async def test_other_kinds_of_request(kind, name, expected):
 async def test_a_broken_form_is_a_bad_request(body):
     async with service() as http:
         assert (await http.post("/albums/3", content=body, headers=MULTIPART)).status_code == 400
+
+
+async def test_any_name_below_a_list_fills_it_or_is_refused():
+    choose, codes = random.Random(1), set()
+    steps = [".", "[", "]", "0", "city", "%C2%B2", "%ff", "%00"]
+    async with service() as http:
+        for _ in range(100):
+            name = "tags" + choose.choice(".[") + "".join(choose.choices(steps, k=choose.randrange(4)))
+            reply = await http.post("/people", content=f"name=a&{name}=1", headers=URLENCODED)
+            codes.add(reply.status_code)
+            assert not reply.is_success or reply.json()["tags"] == ["1"], name
+    assert codes == {200, 400, 422}
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
