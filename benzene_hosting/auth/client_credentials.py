@@ -1,6 +1,6 @@
 """Outbound middleware that gives a sender a token of its own."""
 
-from typing import ClassVar, Final
+from typing import Any, ClassVar, Final
 
 from benzene import Next, Result, SendContext, StartupError, Status
 from benzene.logs import log
@@ -96,10 +96,19 @@ async def _is_refused_with(token: str, send: SendContext, next: Next) -> bool:
         await next()
     finally:
         send.headers.pop("authorization", None)
-    if (result := send.result) is None or result.is_successful:
+    if (result := send.result) is None:
         return False
-    # A failure's text is logged, kept by the outbox and passed on to callers, and some peers quote the token.
-    if token in str(result.problem):
-        bare = Result.failure(result.status, "The peer's answer is left out, because it quotes the token.")
-        send.result = bare.with_outcome_unknown() if result.outcome_unknown else bare
+    send.result = _without(token, result)
     return result.status == Status.UNAUTHORIZED
+
+
+def _without(token: str, result: Result[Any]) -> Result[Any]:
+    """A status or a failure's text is logged, kept by the outbox and passed on, and some peers quote the token."""
+    in_status = token in result.status
+    if result.is_successful:
+        return Result.ok(result.payload) if in_status else result
+    if not (in_status or token in str(result.problem)):
+        return result
+    status = Status.UNEXPECTED_ERROR if in_status else result.status
+    bare = Result.failure(status, "The peer's answer is left out, because it quotes the token.")
+    return bare.with_outcome_unknown() if result.outcome_unknown else bare

@@ -301,6 +301,19 @@ async def test_a_peer_that_quotes_the_token_gets_it_into_no_result_or_log(world,
     assert "token-1" not in f"{result.problem}{capfd.readouterr()}"
 
 
+@pytest.mark.parametrize(("succeeds", "status"), [(False, "unexpected-error"), (True, "ok")])
+async def test_nor_does_one_that_gives_the_token_as_its_status(world, capfd, succeeds, status):
+    world.revoked.add("token-1")
+    world.refusal = lambda token: web.json_response(
+        {"statusCode": token, "isSuccessful": succeeds, "headers": {}, "body": "null"}
+    )
+    world.sender = lambda: EnvelopeSender(url=f"{world.url}/peer", timeout=120).use(world.credentials())
+    async with world.sending() as send:
+        result = await send()
+    assert result.status == status
+    assert "token-1" not in f"{result!r}{capfd.readouterr()}"
+
+
 async def test_a_send_s_own_credentials_are_kept_and_never_replaced(world):
     world.revoked.add("ada")
     async with world.sending() as send:
