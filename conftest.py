@@ -1,5 +1,6 @@
 import os
 import socket
+import tempfile
 
 from hypothesis import HealthCheck, settings
 
@@ -22,6 +23,9 @@ os.environ.update(
     GOOGLE_APPLICATION_CREDENTIALS=os.devnull,
     NO_GCE_CHECK="true",
 )
+# The console's key stays out of the user's home.
+_state = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _state.name
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "GOOGLE_CLOUD_PROJECT", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
 

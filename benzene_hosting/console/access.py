@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from benzene import Result, Topic
 from benzene.context import current_context
 from benzene.dispatch.invoker import NO_RESULT
+from benzene_hosting.console.key import ConsoleKey
 from benzene_hosting.console.settings import ConsoleSettings
 from benzene_hosting.host import Host
 from benzene_hosting.http import Http, HttpContext
@@ -15,7 +16,7 @@ from benzene_hosting.http.statuses import STANDARD
 from benzene_hosting.parts import PRINCIPAL, CallerCheck
 from benzene_hosting.parts.access import Requirement
 
-#: A proxy or tunnel on this machine makes a stranger look like a neighbour.
+#: Headers that show a request from loopback to be passed on for someone else.
 _OF_PROXIES = (
     b"forwarded",
     b"via",
@@ -35,8 +36,8 @@ def is_loopback(name: str) -> bool:
 
 
 class Access:
-    def __init__(self, settings: ConsoleSettings, host: Host, http: Http) -> None:
-        self._settings, self._host, self._http = settings, host, http
+    def __init__(self, settings: ConsoleSettings, host: Host, http: Http, key: ConsoleKey | None) -> None:
+        self._settings, self._host, self._http, self._key = settings, host, http, key
         self._names = {_name_in(each.rpartition("://")[2]) for each in settings.hosts}
 
     async def admit(self, scope: AsgiScope) -> str:
@@ -54,7 +55,13 @@ class Access:
             return await self._caller(scope)
         if not is_loopback((scope.get("client") or [""])[0]) or any(map(headers.__contains__, _OF_PROXIES)):
             raise _forbidden(f"The console serves only this machine. For others, set {section}:role.")
+        if self._key and not self._key.is_in(scope):
+            raise _forbidden("Open the console by the link that the service logged when it started.")
         return "this machine"
+
+    def cookies_for(self, scope: AsgiScope) -> list[tuple[bytes, bytes]]:
+        """The headers that keep an admitted visitor signed in, below the path of this request."""
+        return [(b"set-cookie", self._key.cookie(scope["path"]))] if self._key else []
 
     async def _caller(self, scope: AsgiScope) -> str:
         context = HttpContext(Topic(""), None, scope, self._settings.path, never_sends)

@@ -2,11 +2,13 @@
 
 from functools import cached_property
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from benzene import StartupError
 from benzene.logs import log
 from benzene_hosting.console.access import Access, is_loopback
 from benzene_hosting.console.invocations import Recent
+from benzene_hosting.console.key import ConsoleKey
 from benzene_hosting.console.settings import ConsoleSettings
 from benzene_hosting.host import AppBuilder, Host, Siblings
 from benzene_hosting.http import Http, HttpRoute
@@ -64,7 +66,20 @@ class Console(ConsoleSettings):
         if self._is_on:
             await self._recent.start(host)
             if host.kind.runs_servers:
-                log.info("The console is on", path=self._base)
+                log.info("The console is on", url=self._link(host))
+
+    @cached_property
+    def _key(self) -> ConsoleKey | None:
+        return ConsoleKey() if self._host.kind.runs_servers and not self.role else None
+
+    def _link(self, host: Host) -> str:
+        """Only its path, where Benzene does not know the address that a visitor needs."""
+        http, origin = self._http, ""
+        if self._key and http in host.mounts and http.port:
+            address = http.host or host.settings.address
+            name = f"[{address}]" if ":" in address else address
+            origin = f"{'https' if http.certificate_file else 'http'}://{name}:{http.port}"
+        return origin + self._base + (f"?key={quote(self._key.text)}" if self._key else "")
 
     async def stop(self) -> None:
         if self._is_on:
@@ -75,9 +90,8 @@ class Console(ConsoleSettings):
         from benzene_hosting.console.pages import pages_of  # Most starts in Development never open it.
         from benzene_hosting.console.site import Site
 
-        return Site(
-            self._host, Access(self, self._host, self._http), pages_of(self._host, self, self._recent)
-        )
+        access = Access(self, self._host, self._http, self._key)
+        return Site(self._host, access, pages_of(self._host, self, self._recent))
 
     async def _serve(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         await self._site.serve(scope, receive, send)

@@ -9,7 +9,8 @@ from benzene_hosting.parts import Feature
 class ConsoleSettings(Feature):
     #: Where the console is served.
     path: str = "/benzene/console"
-    #: The role that each visitor needs. Without one, the console serves only this machine, and only in Development.
+    #: The role that each visitor needs. Without one, the console serves only this machine, only in Development,
+    #: and only by the link that is logged at start-up.
     role: str = ""
     #: With a role: the names that it is reached by, as in the `Host` header, besides `localhost` and loopback
     #: addresses. Any other is refused.

@@ -61,9 +61,8 @@ class Site:
     async def lead_in(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         await self._access.admit(scope)
         folder = "" if scope["path"].endswith("/") else f"./{quote(scope['path'].rpartition('/')[2])}/"
-        await respond(
-            scope, send, 303, [*_HEADERS, (b"location", (folder + self._pages[0].name).encode())], b""
-        )
+        location = (b"location", (folder + self._pages[0].name).encode())
+        await respond(scope, send, 303, [*_HEADERS, *self._access.cookies_for(scope), location], b"")
 
 
 async def _show(document: Document, page: ConsolePage, visit: Visit, done: str, of: str) -> None:

@@ -1,8 +1,11 @@
 """Who gets the console."""
 
+import os
+import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import httpx
 import pytest
@@ -19,6 +22,14 @@ from tests.support import ROOT, benzene_process, startup
 DEVELOPMENT = {"benzene:environment": "Development"}
 ROLE = {"benzene:console": {"enabled": True, "role": "ops", "hosts": ["Shop.example"]}}
 PAGE = "/benzene/console/settings"
+
+
+def key():
+    return (Path(os.environ["XDG_STATE_HOME"]) / "benzene/console-key").read_text()
+
+
+def link_in(log):
+    return re.findall(r"(?:http://[\d.:]+)?/benzene/console\?key=[\w%-]+", log)[-1]
 
 
 async def users(username: str, password: str) -> Principal | None:
@@ -112,7 +123,36 @@ async def test_without_a_role_it_answers_only_this_machine_whatever_cors_allows(
         app.router.lifespan_context(app),
         httpx.AsyncClient(transport=transport, base_url="http://localhost") as http,
     ):
-        assert (await http.get(PAGE, headers=headers)).status_code == code
+        assert (await http.get(PAGE, params={"key": key()}, headers=headers)).status_code == code
+
+
+@pytest.mark.parametrize("stored", [None, "", "\ufeffmy own\r\n", "nowhere"])
+async def test_a_proxy_that_passes_for_this_machine_lacks_the_key_in_the_log(
+    stored, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setenv("XDG_STATE_HOME", os.devnull if stored == "nowhere" else str(tmp_path))
+    if stored is not None:
+        (tmp_path / "benzene").mkdir()
+        (tmp_path / "benzene/console-key").write_bytes(stored.encode())
+    app = asgi_app(application(acted=(acted := [])).with_config(DEVELOPMENT))
+    async with (
+        app.router.lifespan_context(app),
+        httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as http,
+    ):
+        for guess in ("", "?key=", "?key=guess", "?key=%ff"):
+            for path in ("/benzene/console", PAGE):
+                refused = await http.get(path + guess, headers={"cookie": "benzene-console="})
+                assert (refused.status_code, "set-cookie" in refused.headers) == (403, False)
+        action = {"data": {"action": "Go", "id": "1"}, "headers": {"origin": "http://127.0.0.1"}}
+        assert (await http.post("/benzene/console/own", **action)).status_code == 403
+
+        opened = await http.get(link_in("".join(capfd.readouterr())), follow_redirects=True)
+        assert (opened.status_code, str(opened.url)) == (200, "http://127.0.0.1/benzene/console/overview")
+        await http.post("/benzene/console/own", **action)
+        assert "cookie" not in (await http.get("/benzene/liveness")).request.headers
+    assert acted == ["1"]
+    if stored is None:
+        assert (tmp_path / "benzene/console-key").stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize(
@@ -189,8 +229,9 @@ def test_workers_with_nowhere_to_meet_still_start(tmp_path):
 
     def page():
         try:
-            return httpx.get(f"http://127.0.0.1:{port}/benzene/console/invocations", trust_env=False)
-        except httpx.TransportError:
+            url = f"http://127.0.0.1:{port}/benzene/console/invocations"
+            return httpx.get(url, params={"key": key()}, trust_env=False)
+        except (httpx.TransportError, FileNotFoundError):
             return None
 
     with benzene_process("run", f"{__name__}:ReadOnlyStartup", "--workers=2", log=tmp_path / "log", env=env):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from tests.console.test_access import key, link_in
 from tests.console.test_pages import MARKUP, PAGES, rows_of
 from tests.contract.test_browser import new_page
 from tests.servers import free_port, wait_until
@@ -38,6 +39,7 @@ def checkout(folder, *options, **variables):
         ) as client,
     ):
         wait_until(answers)
+        client.get(f"/benzene/console?key={key()}")
         yield client
 
 
@@ -55,7 +57,7 @@ async def test_a_message_that_failed_is_found_read_and_replayed(tmp_path):
             page.on("console", lambda message: complaints.append(message.text))
             page.on("dialog", lambda dialog: complaints.append(dialog.message))
             page.on("request", lambda request: asked.append(request.url))
-            await page.goto(f"{client.base_url}/benzene/console")
+            await page.goto(link_in((tmp_path / "log").read_text()))
             for name in PAGES:
                 if name != "schedules":
                     await page.click(f"nav a[href={name}]")
