@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import re
+import shlex
 import sys
 from zipfile import ZipFile
 
@@ -119,6 +120,20 @@ def test_a_database_must_be_named_and_keeps_what_a_handler_stores(tmp_path):
     assert succeeds(project, "benzene", "invoke", "note:get", added) == counted != added
     succeeds(project, "ruff", "check", "--select", "E,F,I")
     succeeds(project, "ruff", "format", "--check")
+
+
+@pytest.mark.parametrize("host", ["worker", "lambda"])
+def test_the_readme_checks_the_projects_own_host_and_calls_a_handler(tmp_path, host):
+    project = new(tmp_path / "order-desk", "--host", host, "--database")
+    readme, env = (
+        (project / "README.md").read_text(),
+        {"ORDER_DESK__DATABASE_URL": "sqlite+aiosqlite:///a.db"},
+    )
+    check, invoke = (re.search(f"benzene {name} [^`\n]+", readme)[0] for name in ("check", "invoke"))
+    assert f"order-desk is ready for the {host} host." in succeeds(project, *shlex.split(check), env=env)
+    assert succeeds(project, *shlex.split(invoke), env=env) == '{"text":"Hello, Ada"}\n'
+    assert ("on a schedule" in readme) == (host == "lambda")
+    succeeds(project, "ruff", "check", "--select", "E,F,I")
 
 
 def test_a_project_with_a_database_is_strictly_typed(tmp_path):

@@ -15,6 +15,8 @@ class HostFiles(NamedTuple):
     files: tuple[str, ...]
     #: The template of the README's section on deploying.
     deploying: str
+    #: The template of the README's paragraph on running locally.
+    running: str = "running-http.md"
     #: What the image sets besides the address.
     image_variables: str = ""
 
@@ -32,6 +34,7 @@ HOSTS: dict[str, HostFiles] = {
         "benzene run --host worker",
         _IMAGE,
         "deploying-worker.md",
+        "running-worker.md",
         " BENZENE__HOST__HEALTH_PORT=8080",
     ),
     HostKind.LAMBDA: HostFiles(

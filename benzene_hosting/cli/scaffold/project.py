@@ -29,11 +29,20 @@ _SECRETS = (".env", ".env.*", "local.settings.json", "*.key", "*.pem")
 #: In .funcignore, `*` needs at least one character, so `*.sqlite*` does not cover `*.sqlite`.
 _PRIVATE = (*_SECRETS, "*.db", "*.db-*", "*.sqlite", "*.sqlite*")
 
+_TRYING = """
+To call a handler in process, with no server or broker: `benzene invoke greet '{"name": "Ada"}'`.
+"""
+_FROZEN_JOBS = """
+Nothing runs between a function's invocations, so a job that is delayed or has failed waits for a later one.
+If traffic can pause, invoke the function on a schedule.
+"""
+_DATABASE_IMPORTS = (
+    "from benzene_hosting.outbox.sql import add_sql_outbox",
+    "from benzene_hosting.sending import InProcessSender",
+    "from benzene_hosting.sql import session_unit_of_work",
+)
 #: What a project with a database has in the templates' slots. Without one, they are empty.
 _DATABASE = {
-    "database_imports": "from benzene_hosting.outbox.sql import add_sql_outbox\n"
-    "from benzene_hosting.sending import InProcessSender\n"
-    "from benzene_hosting.sql import session_unit_of_work\n",
     "database_libraries": "from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession\n",
     "database_module": "from .database import open_database\n",
     "database_services": "\n        services.add_singleton(AsyncEngine, open_database)"
@@ -67,7 +76,7 @@ class Project:
         """The commands that install, test and run it, a line each."""
         database = f"echo {self._section.upper()}__DATABASE_URL=sqlite+aiosqlite:///{self.package}.db >> .env"
         steps = ['pip install -e ".[test]"', "pytest", *([database] if self._database else [])]
-        return "\n".join([*steps, "benzene check", self.host.how_to_run])
+        return "\n".join([*steps, f"benzene check --host {self._kind}", self.host.how_to_run])
 
     def files(self, *, example: bool = True, modules: Mapping[str, str] | None = None) -> dict[str, str]:
         """Each file's path and text. Without the `example`, the caller adds `handlers.py` and its tests.
@@ -90,11 +99,14 @@ class Project:
             "modules": f"from . import {', '.join(sorted(modules))}\n" if modules else "",
             "configure": "\n        ".join(["app.use(LogResult())", *modules.values(), *mounts]),
             "settings": '\n\n    greeting: str = "Hello"' if example else "",
+            "trying": _TRYING if example else "",
         }
+        values["running"] = _render(self.host.running, values).rstrip()
         values["deploying"] = _render(self.host.deploying, values).rstrip()
         return {path: _render(Path(path).name.lstrip("."), values) for path in paths}
 
     def _values(self) -> dict[str, str]:
+        imports = [*self.host.imports.splitlines(), *(_DATABASE_IMPORTS if self._database else ())]
         values = {
             "name": self.name,
             "package": self.package,
@@ -104,8 +116,9 @@ class Project:
             "section": self._section,
             "variables": self._section.upper(),
             "host": self._kind,
-            "imports": self.host.imports,
+            "imports": "\n".join(sorted(imports)),
             "first_steps": self.first_steps,
+            "frozen_jobs": _FROZEN_JOBS if self._database and HostKind(self._kind).may_freeze else "",
             "image_variables": self.host.image_variables,
             "extras": ",".join(self.host.extras + (("sql",) if self._database else ())),
             "wheel": wheel_path(),
