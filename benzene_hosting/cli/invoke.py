@@ -49,6 +49,8 @@ def command(
     """
     if url and (startup or subject):
         raise click.UsageError("--startup and --as are for calls in process, so they cannot go with --url.")
+    if (scopes or roles) and not subject:
+        raise click.UsageError("--scope and --role describe the caller, so they need --as.")
     text = _read(body)
     if url:
         builder = HostBuilder(Startup).with_arguments(pairs("--set", settings))

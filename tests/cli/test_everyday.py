@@ -57,6 +57,8 @@ def test_invoke_in_process(project):
     assert succeeds(project, "benzene", "invoke", "greet", "@body.json") == '{"text":"Hello, Ada"}\n'
     failed = run(project, "benzene", "invoke", "greet", "-", "--json", input="{}")
     assert (failed.returncode, json.loads(failed.stdout)["statusCode"]) == (1, "validation-error")
+    nobody = run(project, "benzene", "invoke", "greet", "@body.json", "--role", "admin")
+    assert nobody.returncode == 2 and "--as" in nobody.stderr
     missing = run(project, "benzene", "invoke", "greet", "@nowhere.json")
     assert missing.stderr == "Error: nowhere.json: No such file or directory.\n"
 
