@@ -88,6 +88,18 @@ def test_an_import_names_the_defaults_that_it_cannot_write(tmp_path):
     assert any("a default for Unstated.id, Unstated.paging, Unstated.token." in each for each in notes)
 
 
+def test_an_import_names_a_lone_parameter_whose_default_it_cannot_write(tmp_path):
+    source = served(limit_10)
+    source["requests"][0]["request"]["default"] = "ten"
+    notes = imported(tmp_path, source)["notes"]
+    assert "The source has a default for limit of a. Write it in handlers.py." in notes
+
+
+def test_a_whole_default_may_be_written_with_a_point(generate):  # noqa: F811
+    request = record({"size": {"type": "integer", "default": 12.0}})
+    assert repr(generate(document([{"topic": "a", "request": request}])).ARequest().size) == "12"
+
+
 def test_diff_knows_a_default_that_is_computed(tmp_path):
     fields = ({}, {"a": UUID}, {"a": (UUID, Field(default_factory=uuid4))}, {"a": (UUID, UUID(int=1))})
     absent, required, computed, stated = (contract(create_model("A", **each)) for each in fields)

@@ -215,7 +215,7 @@ def test_a_project_that_would_not_start_is_not_written(tmp_path):
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "datamodel_code_generator", None)
     done = benzene("import", saved(tmp_path, document()), tmp_path / "out")
-    assert done.exit_code == 1 and "[codegen]" in done.stderr
+    assert done.exit_code == 1 and "[codegen]" in done.stderr and "cannot start" not in done.stderr
 
 
 def test_upstreams_documents_come_back_equal_but_for_unions(tmp_path):

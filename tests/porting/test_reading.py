@@ -1,6 +1,7 @@
 """Documents as users save and serve them."""
 
 import json
+import math
 import sys
 import threading
 import types
@@ -54,6 +55,8 @@ MISTAKES = {
     "not JSON": b"<html>",
     "Save it as UTF-8": '{"service": "é"}'.encode("latin-1"),
     "not Unicode": document(description="\ud800"),
+    "not finite or is too large to hash: NaN": document([{"topic": "a", "request": {"default": math.nan}}]),
+    "too large to hash: 1000": document([{"topic": "a", "request": {"enum": [10**400]}}]),
     "It is OpenAPI": {"openapi": "3.1.0", "paths": {}},
     "It is AsyncAPI": {"asyncapi": "3.0.0"},
     "not a Contract Document": [],

@@ -34,6 +34,8 @@ def _source(value: Any, schema: Json, enums: Mapping[str, Mapping[str, Any]]) ->
     if kind == "object" and isinstance(value, dict):
         members = (f"{k!r}: {_source(v, schema['additionalProperties'], enums)}" for k, v in value.items())
         return f"{{{', '.join(members)}}}"
+    if kind == "integer" and isinstance(value, float) and value.is_integer():
+        return repr(int(value))
     if type(value) in _TYPES.get(kind, ()):
         return _FORMATS[form](value) if form else repr(value)
     named = enums.get(target(schema), {}) if "$ref" in schema else {}

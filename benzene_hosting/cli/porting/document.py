@@ -1,6 +1,7 @@
 """Reads a Contract Document, and narrows it to some topics (contract-document §5)."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
@@ -23,7 +24,7 @@ MAX_EXPANDED = 200_000
 
 
 class DocumentError(Exception):
-    """A document cannot be read or used. The text is for the user."""
+    """A document cannot be read, or code cannot be generated from it. The text is for the user."""
 
 
 class UnknownTopics(DocumentError):
@@ -120,8 +121,8 @@ class _Document(_Strict):
 def parse(data: bytes) -> Json:
     """A checked document, with every list present and no reserved topics."""
     try:
-        found = json.loads(data)
-        json.dumps(found, ensure_ascii=False, allow_nan=False).encode()
+        found = json.loads(data, parse_int=_number, parse_float=_number, parse_constant=_number)
+        json.dumps(found, ensure_ascii=False).encode()  # An escape can give half of a surrogate pair.
     except UnicodeError:
         raise DocumentError("It is not Unicode text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -149,6 +150,13 @@ def parse(data: bytes) -> Json:
     if is_dotnet(document):
         restate(document)
     return document
+
+
+def _number(text: str) -> Any:
+    """A contract's hash reads every number as a double."""
+    if not math.isfinite(float(text)):
+        raise DocumentError(f"It holds a number that is not finite or is too large to hash: {text[:20]}.")
+    return json.loads(text)
 
 
 def _check_kind(found: Any) -> None:

@@ -145,9 +145,18 @@ class _ProjectFiles:
 """
 
     def _parameter(self, entry: Json) -> str:
-        name = Names(["self"]).claim(snake(entry["request"].get(PARAMETER, ""), "request"))
-        default = self._models.default_of(entry, "request") if name != "request" else None
-        return f"{name}: {self._models.type_of(entry, 'request')}" + (f" = {default}" if default else "")
+        schema = entry["request"]
+        name = Names(["self"]).claim(snake(schema.get(PARAMETER, ""), "request"))
+        declared = f"{name}: {self._models.type_of(entry, 'request')}"
+        if name == "request":
+            return declared
+        if default := self._models.default_of(entry, "request"):
+            return f"{declared} = {default}"
+        if "default" in schema:
+            self.notes.append(
+                f"The source has a default for {name} of {topic_of(entry)}. Write it in handlers.py."
+            )
+        return declared
 
     def _usable_routes(self, entry: Json) -> Iterator[HttpRoute]:
         topic = topic_of(entry)

@@ -4,15 +4,15 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
-from benzene import StartupError
 from benzene.contract.hashes import Json
+from benzene_hosting.cli.porting.document import DocumentError
 
 _STYLE = ("--isolated", "--no-cache", "--quiet", "--line-length=110", "--target-version=py311")
 
 
 def require_tools() -> None:
     if missing := [name for name in ("datamodel_code_generator", "ruff") if not find_spec(name)]:
-        raise StartupError(
+        raise DocumentError(
             f"Generating code needs {' and '.join(missing)}. Install benzene-hosting with the extra [codegen]."
         )
 
