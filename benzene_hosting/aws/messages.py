@@ -84,9 +84,8 @@ class MessageReader:
         for name, attribute in (notification.get("MessageAttributes") or {}).items():
             if not (attribute.get("Type") or "").startswith("Binary"):
                 metadata[name] = attribute.get("Value")
-        return self.carried(
-            Headers.of(metadata), notification.get("Message"), native, notification.get("MessageId")
-        )
+        message_id = _id(notification.get("MessageId"))
+        return self.carried(Headers.of(metadata), notification.get("Message"), native, message_id)
 
     def eventbridge(
         self, event: dict[str, Any], native: Any, outer: Headers | None = None, body: bytes | None = None
@@ -108,7 +107,7 @@ class MessageReader:
         context = self._mount.context(
             metadata, to_json(detail) if body is None else body, native, topic=event["detail-type"]
         )
-        context.message_id = event.get("id")
+        context.message_id = _id(event.get("id"))
         return context
 
     def s3(self, record: dict[str, Any], native: Any, outer: Headers | None = None) -> Context:
@@ -157,7 +156,7 @@ class MessageReader:
         document, native, headers = json_object(outer.body) or {}, outer.raw, outer.headers
         if document.get("Type") == "Notification" and "TopicArn" in document:
             return self.sns(document, native, headers)
-        if "detail-type" in document and "source" in document and "detail" in document:
+        if isinstance(document.get("detail-type"), str) and "source" in document and "detail" in document:
             # The detail's own text, since parsing has rounded its numbers.
             detail = raw_members(outer.body.removeprefix(BOM_UTF8))["detail"]
             return self.eventbridge(document, native, headers, bytes(detail))
@@ -167,6 +166,11 @@ class MessageReader:
             case {"Records": [{"eventSource": "aws:s3"} as record]}:
                 return self.s3(record, native, headers)
         return None if self._mount.fixed_topic else open_envelope(outer, self._names, document)
+
+
+def _id(value: object) -> str | None:
+    """A notification inside a body may be any producer's work, so its id need not be text."""
+    return str(value) if value else None
 
 
 def text_attributes(attributes: dict[str, Any] | None, member: str) -> Headers:

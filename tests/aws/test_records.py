@@ -154,6 +154,22 @@ def test_any_body_is_run_or_reported_and_never_dropped(watched):
     check()
 
 
+@pytest.mark.parametrize("detail_type", [5, ["t"], {"a": 1}])
+def test_a_body_that_only_resembles_an_event_fails_alone(function, detail_type):
+    async def work(request: dict) -> None: ...
+
+    handler = function(Sqs(report_failures=True), configure=lambda app: app.add_handler(work, topic="t"))
+    odd = sqs_record(None, {**eventbridge_event("t", {}), "detail-type": detail_type}, message_id="odd")
+    assert failures(handler(records_event(odd, sqs_record("t", {})))) == ["odd"]
+
+
+def test_the_id_inside_a_body_is_always_text(watched):
+    handler, seen = watched(Sqs())
+    bodies = {**eventbridge_event("t", {}), "id": 7}, {**through_sns({}), "MessageId": 8}
+    handler(records_event(*(sqs_record(None, body) for body in bodies)))
+    assert [context.message_id for context in seen] == ["7", "8"]
+
+
 def test_a_notification_keeps_its_own_id_and_drops_binary_attributes(watched):
     handler, seen = watched(Sns(), Sqs())
     event = shared_json("events/sns-event.json")
