@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from datetime import datetime
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from msgspec import Raw
@@ -37,8 +37,8 @@ _RESERVED = frozenset(
     # The worker passes attributes on as keyword arguments of a method.
     | {"self"}
 )
-#: A double holds any 15 digits.
-_LONG_NUMBER = re.compile(rb"[0-9.]{17}")
+#: A double holds any 15 digits, unless an exponent takes them out of its range.
+_RISKY_NUMBER = re.compile(rb"[0-9.]{17}|[0-9][eE][-+0-9]")
 
 
 def cloud_event(send: SendContext, source: str, time: datetime) -> bytes:
@@ -77,7 +77,7 @@ def read_event(event: Any, names: HeaderNames) -> tuple[str, dict[str, Any], byt
         topic, source, headers = event.type, event.source, event.extension_attrs
         embedded = parsed(headers.pop(HEADERS_ATTRIBUTE)) if HEADERS_ATTRIBUTE in headers else None
         if (binary := headers.pop("data_base64", None)) is not None:
-            body = base64.b64decode(binary)
+            body = base64.b64decode("".join(binary.split()), validate=True)
         elif isinstance(data, str) and "json" not in (event.datacontenttype or "json").lower():
             body = data.encode()
     else:
@@ -111,9 +111,16 @@ def _is_json(body: bytes) -> bool:
 
 
 def _exact_copy(body: bytes) -> dict[str, str]:
-    """Only where a double would change one of its numbers."""
+    """The header for a body that the platform would change: it rounds to doubles, and takes `null` for no data."""
     fractions: list[str] = []
-    if _LONG_NUMBER.search(body):
+    if _RISKY_NUMBER.search(body):
         json.loads(body, parse_float=fractions.append)
-    is_changed = any(Decimal(each) != Decimal(repr(float(each))) for each in fractions)
-    return {_EXACT_DATA: body.decode()} if is_changed else {}
+    is_kept = body.strip() != b"null" and all(map(_fits_double, fractions))
+    return {} if is_kept else {_EXACT_DATA: body.decode()}
+
+
+def _fits_double(number: str) -> bool:
+    try:
+        return Decimal(number) == Decimal(repr(float(number)))
+    except InvalidOperation:  # The exponent is beyond even a Decimal's range.
+        return False

@@ -21,6 +21,7 @@ from benzene_hosting.azure import (
     TokenCredential,
 )
 from benzene_hosting.idempotency import Idempotency, MemoryIdempotencyStore
+from benzene_hosting.oneway import BatchFailed
 from tests.azure.support import Credential, Recorder, recorded, routed
 from tests.servers import HOST, require
 from tests.support import startup, startup_error
@@ -138,7 +139,22 @@ async def test_a_number_that_a_double_would_round_arrives_whole(schema):
     assert b"benzene-exact-data" not in grid.bodies[1]
 
 
-@pytest.mark.parametrize("body", [b"\xff\x00", b"<a/>", b"NaN", b'"text"', b"[1]", b"0"])
+@pytest.mark.parametrize("schema", SCHEMAS)
+@pytest.mark.parametrize("number", [b"92E-382", b"1e+400", b"9007199254740993e0", b"4e99999999999999999999"])
+async def test_a_number_with_an_exponent_arrives_whole(schema, number):
+    async with topic(schema=schema) as grid:
+        await grid.send("t", body := b'{"a":%b}' % number)
+    assert (await delivered(grid.bodies[0])).body == body
+
+
+async def test_binary_data_that_is_not_base64_fails_the_event():
+    event = {"specversion": "1.0", "id": "1", "source": "/s", "type": "t"}
+    assert (await delivered(json.dumps([{**event, "data_base64": "aGVs\r\nbG8h"}]))).body == b"hello!"
+    with pytest.raises(BatchFailed):
+        await delivered(json.dumps([{**event, "data_base64": "aGVs_-_-bG8h"}]))
+
+
+@pytest.mark.parametrize("body", [b"\xff\x00", b"<a/>", b"NaN", b'"text"', b"[1]", b"0", b"null"])
 async def test_a_cloud_event_carries_any_body_and_the_other_schema_only_objects(body):
     async with topic() as grid:
         await grid.send("t", body)
