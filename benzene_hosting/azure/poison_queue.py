@@ -21,7 +21,7 @@ from benzene_hosting.azure.queue_text import (
 )
 from benzene_hosting.host import AppBuilder, Host
 from benzene_hosting.oneway import DeadLetterRefused
-from benzene_hosting.oneway.envelopes import json_object
+from benzene_hosting.oneway.envelopes import ONE_WAY, json_object
 from benzene_hosting.oneway.record_ids import MESSAGE_ID
 from benzene_hosting.parts import DeadLetter, DeadLetterSource
 
@@ -150,9 +150,12 @@ class PoisonQueue:
         data = self._mount.data_of(text)
         if self._opened(data) is None:
             return text
-        envelope = {name.lower(): value for name, value in (json_object(data) or {}).items()}
-        headers = {MESSAGE_ID: id, **(envelope.get("headers") or {}), DEAD_LETTER_NOTE: note}
-        noted = to_json({**envelope, "headers": Headers.of(headers)}, ensure_ascii=data.isascii())
+        members = (json_object(data) or {}).items()
+        envelope = {name if name == ONE_WAY else name.lower(): value for name, value in members}
+        headers = Headers.of(envelope.get("headers"))
+        added = {MESSAGE_ID: headers.get(MESSAGE_ID) or id, DEAD_LETTER_NOTE: note}
+        envelope["headers"] = Headers.of({**headers, **added})
+        noted = to_json(envelope, ensure_ascii=data.isascii())
         copy = json_text(noted) if data == text.encode() else to_base64(noted)
         return copy if len(copy.encode()) <= LONGEST_TEXT else text
 

@@ -337,6 +337,24 @@ class TestPoisonQueue:
         (context,) = await consumed(queue)
         assert (context.message_id, context.headers, context.native.expires_on.year) == (id, {}, 9999)
 
+    @pytest.mark.parametrize(
+        ("members", "options"),
+        [
+            ({"oneWay": True}, {}),
+            ({"Headers": {"Benzene-Message-Id": ""}}, {}),
+            ({"headers": {"benzene-message-id": None}}, {"fixed_topic": "job"}),
+        ],
+    )
+    async def test_an_unusual_envelope_is_replayed_as_the_same_message(self, queue, members, options):
+        (id,) = queue.put(json.dumps({"topic": "job", **members}))
+        application = Recorder().application(queue.consumer(max_attempts=1, handles=["other"], **options))
+        async with application.build("worker"):
+            await queue.emptied()
+        async with dead_letters(application) as letters:
+            await letters.replay([each.id async for each in letters.peek()])
+        (context,) = await consumed(queue, **options)
+        assert (context.topic.id, context.message_id, context.body) == ("job", id, b"")
+
     async def test_text_with_no_room_for_a_reason_is_copied_exactly(self, queue):
         texts = ["not an envelope <&>", "", "/w==", job(1).ljust(100), job("a" * 65_450)]
         queue.put(*texts)
