@@ -50,7 +50,7 @@ class DeadLetterWriter:
         await asyncio.gather(self._plain.close(), self._compressing.close())
 
     def _headers(self, fallback_topic: str, record: Message, context: Context) -> list[tuple[str, Any]]:
-        own = [pair for pair in headers_of(record) if pair[0] != REPLAY_FOR]
+        own = [pair for pair in headers_of(record) if pair[0].lower() != REPLAY_FOR]
         failure = {
             "format": FORMAT,
             "group": self._group,
