@@ -53,6 +53,7 @@ class Poller:
         #: Set when this client cannot go on, and then when it has closed.
         self._ending, self._ended = asyncio.Event(), asyncio.Event()
         self._error: Exception | None = None
+        self._admin: AdminClient | None = None
 
     def open(self) -> None:
         """Make the clients, which may block."""
@@ -85,7 +86,10 @@ class Poller:
             raise self._error
 
     async def lag(self) -> int | None:
-        return None if self._ending.is_set() else await lag_of(self._admin, self._session.progress())
+        if self._ending.is_set() or (admin := self._admin) is None:
+            return None
+        # This reference keeps the client alive. Once destroyed, it would never answer.
+        return await lag_of(admin, self._session.progress())
 
     def _run_thread(self) -> None:
         try:
@@ -99,6 +103,7 @@ class Poller:
             with suppress(KafkaException):
                 self._client.close()
         del self._client, self._offsets, self._assignment
+        self._admin = None  # Destroying a client joins its threads, which must not block the loop.
         self._tell(self._ended.set)
 
     def _serve(self) -> None:

@@ -90,7 +90,7 @@ class TopicWatch:
         return ""
 
     def close(self) -> None:
-        del self._admin  # Dropping the client destroys it.
+        del self._admin  # The poller destroys the client by dropping the last reference.
 
     def _read_answers(self, wanted: set[str]) -> None:
         answers, self._answers = self._answers, {}

@@ -2,9 +2,11 @@ import asyncio
 import json
 import threading
 import time
+import weakref
 
 import pytest
 from confluent_kafka import KafkaError
+from confluent_kafka.admin import AdminClient
 
 from benzene import Result
 from benzene_hosting import HostBuilder
@@ -30,6 +32,21 @@ async def test_a_new_group_starts_at_the_earliest_and_commits_as_it_goes(stream)
     assert worker.started == ["a", "b", "c"]
     context = worker.contexts[1]
     assert (context.message_id, context.native.offset()) == (f"{stream.topic}[0]@1", 1)
+
+
+async def test_the_admin_client_is_destroyed_off_the_event_loop(stream, monkeypatch):
+    destroyed_on, init = [], AdminClient.__init__
+
+    def watched(admin, *arguments):
+        init(admin, *arguments)
+        weakref.finalize(admin, lambda: destroyed_on.append(threading.current_thread()))
+
+    monkeypatch.setattr(AdminClient, "__init__", watched)
+    stream.put("a")
+    async with Worker(stream.consumer()) as worker:
+        await worker.finishes("a")
+        await worker.host.mounts[0].lag()
+    assert [thread.name for thread in destroyed_on] == ["benzene-kafka-consumer"]
 
 
 async def test_a_failure_blocks_only_its_partition_and_is_never_buried(stream):
