@@ -15,14 +15,17 @@ from benzene.outbound import SendRefused, Undelivered
 from benzene_hosting.gcp.client import TRANSIENT, Client, WireMessage
 from benzene_hosting.gcp.messages import LARGEST_MESSAGE
 from benzene_hosting.oneway.consumer import finish
+from benzene_hosting.parts import Backoff
 
 _MOST_MESSAGES: Final = 1000
 #: A larger message goes alone.
 _MOST_BYTES: Final = 1_000_000
 #: How many calls carry messages with no ordering key at once. Each key has one.
 _UNORDERED_CALLS: Final = 8
-#: Pub/Sub fails a call now and then, and expects it to be made again. These are the waits before that.
-_RETRY_DELAYS: Final = (0.1, 0.4)
+#: Pub/Sub fails a call now and then, and expects it to be made again.
+_RETRIES: Final = 2
+_FIRST_DELAY: Final = 0.2
+_LONGEST_DELAY: Final = 0.4
 
 
 @dataclass(slots=True, eq=False)
@@ -38,9 +41,10 @@ class _Entry:
 
 
 class Publisher:
-    def __init__(self, client: Client, topic: str) -> None:
+    def __init__(self, client: Client, topic: str, backoff: Backoff) -> None:
         self._client = client
         self._topic = topic
+        self._backoff = backoff
         #: By ordering key, since a call may have only one.
         self._lines: dict[str, deque[_Entry]] = {}
         self._callers = Counter[str]()
@@ -116,8 +120,8 @@ class Publisher:
                 entry.goes_alone |= isinstance(error, InvalidArgument)
             if isinstance(error, InvalidArgument) and len(batch) > 1:
                 again = batch
-            elif is_transient and (tries := batch[0].tries) <= len(_RETRY_DELAYS):
-                await asyncio.sleep(_RETRY_DELAYS[tries - 1])
+            elif is_transient and (tries := batch[0].tries) <= _RETRIES:
+                await asyncio.sleep(self._backoff.delay(tries, _FIRST_DELAY, _LONGEST_DELAY))
                 again = batch
         finally:
             line.extendleft(reversed(again))

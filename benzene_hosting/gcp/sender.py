@@ -71,7 +71,9 @@ class PubSubSender(Sender, Connection):
         self._waiting += 1
         try:
             async with self._opening:
-                self._publisher = self._publisher or Publisher(await self.open_client(self._host), self._path)
+                if self._publisher is None:
+                    client = await self.open_client(self._host)
+                    self._publisher = Publisher(client, self._path, self._host.backoff)
                 return self._publisher
         except GoogleAuthError as error:
             raise Undelivered(str(error)) from None

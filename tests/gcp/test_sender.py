@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benzene import MessageSender
+from benzene_hosting import Backoff
 from tests.gcp.support import App, Feed
 from tests.servers import wait_until_async as until
 
@@ -152,3 +153,20 @@ async def test_errors_become_results(feed, front, code, times, status, unknown):
         result = await send("run", 1)
     assert (result.status, result.outcome_unknown) == (status, unknown)
     assert len({each.messages[0].attributes["benzene-message-id"] for each in front.requests["Publish"]}) == 1
+
+
+async def test_a_failed_call_is_repeated_after_the_registered_back_off(feed, front):
+    attempts = []
+
+    class Recording(Backoff):
+        def delay(self, attempt, first, longest):
+            attempts.append(attempt)
+            return 0
+
+    front.fail("Publish", "UNAVAILABLE", 2)
+    builder = App(sender=feed.sender(front)).builder.with_services(
+        lambda it: it.add_instance(Backoff, Recording())
+    )
+    async with builder.build("in-process") as host:
+        result = await (await host.get(MessageSender)).send("run", 1)
+    assert (result.status, attempts) == ("accepted", [1, 2])
