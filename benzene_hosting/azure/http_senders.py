@@ -32,12 +32,20 @@ _LARGEST_EVENT = 1024 * 1024
 class _HttpSender(Sender):
     extra: ClassVar[str] = "azure"
 
-    async def _transmit(self, send: SendContext) -> None:
+    def _message(self, send: SendContext) -> Any:
+        """What goes on the wire. It raises `ValueError` for what the service would refuse."""
+        raise NotImplementedError
+
+    async def _transmit(self, send: SendContext, message: Any) -> None:
         raise NotImplementedError
 
     async def send(self, send: SendContext) -> Result[Any]:
         try:
-            await self._transmit(send)
+            message = self._message(send)
+        except ValueError as error:
+            return Result.bad_request(str(error))
+        try:
+            await self._transmit(send, message)
         except Exception as error:
             if not type(error).__module__.startswith("azure."):
                 raise
@@ -55,7 +63,8 @@ class _HttpSender(Sender):
                 return SendRefused(Result.too_many_requests(f"Azure is throttling {self!r}."))
             case 400 | 413 as code:
                 log.warning("Azure refused a message", sender=repr(self), reason=reason)
-                return _unfit(f"Azure refused the message as {'invalid' if code == 400 else 'too large'}.")
+                flaw = "invalid" if code == 400 else "too large"
+                return SendRefused(Result.bad_request(f"Azure refused the message as {flaw}."))
             case None:
                 cause = getattr(error, "inner_exception", None)
                 send.outcome_unknown = not isinstance(cause, ClientConnectorError)
@@ -100,21 +109,20 @@ class QueueStorageSender(_HttpSender, Connection):
     async def stop(self) -> None:
         await self._service.close()
 
-    async def _transmit(self, send: SendContext) -> None:
-        if send.span_attributes is not None:
-            send.span_attributes["messaging.destination.name"] = self.queue
-        text = self._text(send)
+    async def _transmit(self, send: SendContext, message: str) -> None:
         wait = max(0, math.ceil((send.not_before - self._now()).total_seconds())) if send.not_before else 0
         life = NEVER_EXPIRES if self.time_to_live is None else wait + math.ceil(self.time_to_live)
-        await self._queue.send_message(text, visibility_timeout=wait or None, time_to_live=life)
+        await self._queue.send_message(message, visibility_timeout=wait or None, time_to_live=life)
 
-    def _text(self, send: SendContext) -> str:
+    def _message(self, send: SendContext) -> str:
+        if send.span_attributes is not None:
+            send.span_attributes["messaging.destination.name"] = self.queue
         if self.envelope:
             # The service's own id changes with each retry of the call, and in the poison queue.
             send.headers[MESSAGE_ID] = send.message_id
             data = send.envelope()
         elif send.topic.version or send.names.claim_check in send.headers:
-            raise _unfit("Without an envelope, a message cannot have a version or a claim check.")
+            raise ValueError("Without an envelope, a message cannot have a version or a claim check.")
         else:
             data = send.body or b"{}"
         if self.encoding == "base64":
@@ -124,10 +132,10 @@ class QueueStorageSender(_HttpSender, Connection):
         try:
             text = json_text(data) if self.envelope else data.decode()
         except UnicodeDecodeError:
-            raise _unfit("A binary message needs the encoding base64.") from None
+            raise ValueError("A binary message needs the encoding base64.") from None
         _check_size(len(text.encode()), LONGEST_TEXT)
         if not is_plain(text):
-            raise _unfit("A message with control characters needs the encoding base64.")
+            raise ValueError("A message with control characters needs the encoding base64.")
         return text
 
 
@@ -180,19 +188,20 @@ class EventGridSender(_HttpSender):
     async def stop(self) -> None:
         await self._client.close()
 
-    async def _transmit(self, send: SendContext) -> None:
+    def _message(self, send: SendContext) -> tuple[str, bytes]:
         if send.span_attributes is not None:
             send.span_attributes["messaging.destination.name"] = self._connection.endpoint
-        try:
-            if self.schema == "cloudevents":
-                # With `utf-8` in lower case, the SDK's tracing would parse the body and write it again.
-                kind = "application/cloudevents-batch+json; charset=UTF-8"
-                event = cloud_event(send, self._source, self._now())
-            else:
-                kind, event = "application/json; charset=utf-8", grid_event(send, self.source, self._now())
-        except ValueError as error:
-            raise _unfit(str(error)) from None
+        if self.schema == "cloudevents":
+            # With `utf-8` in lower case, the SDK's tracing would parse the body and write it again.
+            kind = "application/cloudevents-batch+json; charset=UTF-8"
+            event = cloud_event(send, self._source, self._now())
+        else:
+            kind, event = "application/json; charset=utf-8", grid_event(send, self.source, self._now())
         _check_size(len(body := b"[%b]" % event), _LARGEST_EVENT)
+        return kind, body
+
+    async def _transmit(self, send: SendContext, message: tuple[str, bytes]) -> None:
+        kind, body = message
         # The SDK takes only parsed data, in which long numbers are rounded. So the body is set on its request.
         await self._client.send(
             {}, content_type=kind, raw_request_hook=lambda request: request.http_request.set_bytes_body(body)
@@ -201,8 +210,4 @@ class EventGridSender(_HttpSender):
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        raise _unfit(f"The message is too large: {size} bytes as sent, and the limit is {limit}.")
-
-
-def _unfit(reason: str) -> SendRefused:
-    return SendRefused(Result.bad_request(reason))
+        raise ValueError(f"The message is too large: {size} bytes as sent, and the limit is {limit}.")

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from benzene import Result, SendContext
-from benzene.outbound import SendRefused, Undelivered
+from benzene.outbound import Undelivered
 from benzene_hosting.gcp.connection import CREDENTIALS, SDK, Connection
 from benzene_hosting.gcp.messages import (
     LONGEST_NAME,
@@ -58,6 +58,8 @@ class PubSubSender(Sender, Connection):
             attributes, key = _attributes(send), _fitted(send.key or "")
         except UnicodeEncodeError:
             return Result.bad_request("The topic, the key or a header has no UTF-8 form.")
+        except ValueError as error:
+            return Result.bad_request(str(error))
         # The lock is fair, so sends that waited for it keep their order, and later ones must not pass them.
         publisher = self._publisher if self._publisher and not self._waiting else await self._open()
         await publisher.publish(send, attributes, key)
@@ -82,20 +84,22 @@ class PubSubSender(Sender, Connection):
 
 
 def _attributes(send: SendContext) -> dict[str, str]:
-    """Empty headers are left out, as .NET Benzene leaves them."""
+    """Raises `ValueError` for what Pub/Sub would refuse. Empty headers are left out, as in .NET Benzene."""
     attributes = {name: value for name, value in send.metadata().items() if value}
     if len(attributes) > MOST_ATTRIBUTES:
-        raise _unfit(
+        raise ValueError(
             f"A message can have {MOST_ATTRIBUTES} attributes, and this one needs {len(attributes)}."
         )
     for name, value in attributes.items():
         if not 0 < len(name.encode()) <= LONGEST_NAME or len(value.encode()) > LONGEST_VALUE:
-            raise _unfit(
+            raise ValueError(
                 f"The header {name[:50]!r} does not fit an attribute, whose name has 1 to {LONGEST_NAME} bytes "
                 f"and whose value has up to {LONGEST_VALUE}."
             )
         if name.startswith(RESERVED_PREFIX):
-            raise _unfit(f"Pub/Sub reserves the names that begin with {RESERVED_PREFIX!r}, as {name!r} does.")
+            raise ValueError(
+                f"Pub/Sub reserves the names that begin with {RESERVED_PREFIX!r}, as {name!r} does."
+            )
     if len(attributes) < MOST_ATTRIBUTES:  # The caller did not ask for it, so it must not cause a refusal.
         attributes[MESSAGE_ID] = _fitted(send.message_id)
     return attributes
@@ -104,7 +108,3 @@ def _attributes(send: SendContext) -> dict[str, str]:
 def _fitted(text: str) -> str:
     """The text, or its digest if it is too long."""
     return text if len(data := text.encode()) <= LONGEST_VALUE else sha256(data).hexdigest()
-
-
-def _unfit(reason: str) -> SendRefused:
-    return SendRefused(Result.bad_request(reason))
