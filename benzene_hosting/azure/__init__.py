@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     from benzene_hosting.azure.http_senders import EventGridSender, QueueStorageSender
     from benzene_hosting.azure.http_trigger import HttpTrigger
     from benzene_hosting.azure.queue_storage import QueueStorageConsumer
+    from benzene_hosting.azure.retried_triggers import (
+        CosmosTrigger,
+        EventHubTrigger,
+        KafkaTrigger,
+        TimerTrigger,
+    )
     from benzene_hosting.azure.senders import EventHubSender, ServiceBusSender
     from benzene_hosting.azure.service_bus import ServiceBusConsumer
     from benzene_hosting.azure.service_bus_trigger import ServiceBusTrigger
     from benzene_hosting.azure.storage_triggers import BlobTrigger, QueueStorageTrigger
-    from benzene_hosting.azure.triggers import CosmosTrigger, EventHubTrigger, KafkaTrigger, TimerTrigger
     from benzene_hosting.claim_check.blob import BlobClaimStore
     from benzene_hosting.idempotency.cosmos import CosmosIdempotencyStore
 else:
@@ -39,11 +44,11 @@ else:
         http_senders=("EventGridSender", "QueueStorageSender"),
         http_trigger=("HttpTrigger",),
         queue_storage=("QueueStorageConsumer",),
+        retried_triggers=("CosmosTrigger", "EventHubTrigger", "KafkaTrigger", "TimerTrigger"),
         senders=("EventHubSender", "ServiceBusSender"),
         service_bus=("ServiceBusConsumer",),
         service_bus_trigger=("ServiceBusTrigger",),
         storage_triggers=("BlobTrigger", "QueueStorageTrigger"),
-        triggers=("CosmosTrigger", "EventHubTrigger", "KafkaTrigger", "TimerTrigger"),
     )
 
 __all__ = [
