@@ -29,14 +29,10 @@ async def _redrive_of(client: AwsClient, queue: str) -> _Redrive:
     reply = await client.call(
         "get_queue_attributes", QueueUrl=url, AttributeNames=["QueueArn", "RedrivePolicy"]
     )
-    arn, policy = (
-        reply["Attributes"]["QueueArn"],
-        json.loads(reply["Attributes"].get("RedrivePolicy") or "{}"),
-    )
-    if not policy:
+    if not (policy := json.loads(reply["Attributes"].get("RedrivePolicy") or "{}")):
         raise DeadLetterRefused("The queue has no redrive policy, and so no dead-letter queue.")
     target = await client.run(client.queue_url, policy["deadLetterTargetArn"])
-    return _Redrive(url, arn, target, int(policy["maxReceiveCount"]))
+    return _Redrive(url, reply["Attributes"]["QueueArn"], target, int(policy["maxReceiveCount"]))
 
 
 async def copy_to_dead_letters(

@@ -43,11 +43,12 @@ class PubSubReader(OneWay, Connection):
         if self.dead_letter_subscription:
             self.require("subscription")
             self.require_installed(self.extra, SDK)
-        self._path, self._dead_letter_path = (
-            name and self.full_name(host, f"{self.section}:{setting}", "subscriptions", name)
-            for setting in ("subscription", "dead_letter_subscription")
-            for name in [getattr(self, setting)]
-        )
+
+        def path(setting: str, name: str) -> str:
+            return name and self.full_name(host, f"{self.section}:{setting}", "subscriptions", name)
+
+        self._path = path("subscription", self.subscription)
+        self._dead_letter_path = path("dead_letter_subscription", self.dead_letter_subscription)
         if self._path and self._path == self._dead_letter_path:
             raise StartupError(f"{self!r} cannot keep dead letters in the subscription that it reads.")
 

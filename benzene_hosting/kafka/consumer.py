@@ -62,10 +62,8 @@ class KafkaConsumer(KafkaOptions, StreamConsumer, KeepsPosition):
         from benzene_hosting.kafka.letter import Reader
         from benzene_hosting.kafka.replay import open_dead_letters
 
-        topic, reader = (
-            kafka_topic(self.dead_letter_topic or ""),
-            Reader(self, self.group_id, [*self._written]),
-        )
+        topic = kafka_topic(self.dead_letter_topic or "")
+        reader = Reader(self, self.group_id, [*self._written])
         return open_dead_letters(self, self._membership.admin_settings, topic, reader)
 
     def bind(self, host: Host, *outer: Mount) -> None:
