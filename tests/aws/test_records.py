@@ -6,7 +6,8 @@ import json
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from boto3.dynamodb.types import TypeDeserializer
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -474,3 +475,30 @@ def test_by_default_a_stream_fails_the_invocation_and_stops_at_the_failure(watch
     with pytest.raises(BatchFailed, match="2 of 3"):
         handler(records_event(*(record({"id": id}) for id in ("a", "fail", "c"))))
     assert [body["id"] for _, body in seen.messages] == ["a", "fail"]
+
+
+def test_any_dynamodb_image_reads_as_boto3_reads_it(watched):
+    handler, seen = watched(DynamoDbStreams())
+    names = st.sampled_from(["S", "N", "M", "é"])
+    numbers = st.builds("{}E{:+}".format, st.integers(-(10**37), 10**37), st.integers(-90, 85))
+    leaves = st.sampled_from([{"S": ""}, {"S": "1"}, {"BOOL": False}, {"NULL": True}])
+    values = st.recursive(
+        leaves | st.fixed_dictionaries({"N": numbers}),
+        lambda inner: (
+            st.fixed_dictionaries({"L": st.lists(inner)})
+            | st.fixed_dictionaries({"M": st.dictionaries(names, inner)})
+        ),
+        max_leaves=6,
+    )
+
+    @settings(max_examples=40)
+    @given(values)
+    def check(value):
+        record = dynamodb_record("t", "MODIFY", {})
+        record["dynamodb"]["NewImage"] = {"a": value}
+        handler(records_event(record))
+        assert json.loads(seen.pop().body, parse_float=Decimal) == {
+            "a": TypeDeserializer().deserialize(value)
+        }
+
+    check()

@@ -1,12 +1,15 @@
 """Two mounts of one application never keep the same position in a stream."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benzene import StartupError
 from benzene_hosting import HostBuilder
 from benzene_hosting.azure import (
     AzureFunctions,
     BlobCheckpoints,
+    Connection,
     CosmosChangeFeed,
     CosmosTrigger,
     EventHubConsumer,
@@ -108,3 +111,15 @@ def test_different_positions_start(kind, difference):
 
 def test_readers_with_no_store_take_nothing_from_each_other():
     assert len(build(EventHubConsumer, IN_MEMORY, IN_MEMORY).mounts) == 2
+
+
+@settings(max_examples=50)
+@given(
+    st.sampled_from(["Endpoint=sb://", "AccountEndpoint=https://", " ENDPOINT=sb://"]),
+    st.sampled_from(["one.invalid", "ONE.invalid/", "one.invalid:443/"]),
+    st.lists(st.text("aB/+=:", max_size=8).map("SharedAccessKey={}".format), max_size=2),
+    st.integers(0, 2),
+)
+def test_a_connection_string_leads_to_one_endpoint_however_it_is_spelt(name, address, others, place):
+    text = ";".join([*others[:place], name + address, *others[place:]])
+    assert Connection(connection_string=text).endpoint == "one.invalid"
