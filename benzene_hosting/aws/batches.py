@@ -39,7 +39,7 @@ class RecordSource(AwsMount, BatchSource, Source):
         raise NotImplementedError
 
     def grouping(self, records: list[Record]) -> Callable[[Record], Hashable] | None:
-        """What tells the records that must run in order."""
+        """Gives each record a key. Records with the same key run in order."""
         return None
 
     async def handle(self, event: Record, deadline: float | None, done: list[bool]) -> Record | None:
@@ -47,7 +47,7 @@ class RecordSource(AwsMount, BatchSource, Source):
         return self.settle(event, len(records), await self.run(records, deadline, done))
 
     async def run(self, records: list[Record], deadline: float | None, done: list[bool]) -> list[Record]:
-        """The records that must come again."""
+        """Run the records, and return those that must come again."""
         return await self.process_batch(records, self.decode, self.grouping(records), deadline, done)
 
     def out_of_time(self, event: Record, done: list[bool]) -> Record | None:

@@ -14,8 +14,8 @@ from benzene_hosting.aws.sqs_calls import Batcher, Message, hide, poll
 from benzene_hosting.oneway import DeadLetterRefused
 
 _COUNTS = tuple(f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed"))
-#: A long poll asks all of SQS's servers, and may still come back empty. So it takes this many in a row
-#: with nothing new to end, and more while SQS counts messages that have not been seen.
+#: A long poll asks all of SQS's servers, and may still come back empty. So reading ends only after this
+#: many empty polls in a row, or the larger number while SQS counts messages that have not been seen.
 _QUIET_POLLS = 2
 _QUIET_POLLS_IF_SHORT = 6
 #: For how many seconds to read on past SQS's count, which lags. Messages may never stop arriving.
@@ -80,7 +80,7 @@ class Browser:
                 ends = min(ends, time.monotonic() + _OVERTIME)
             if quiet >= (_QUIET_POLLS if is_whole else _QUIET_POLLS_IF_SHORT):
                 break
-        # A group gives nothing more while any of it is hidden. With the others hidden, it has a reply to itself.
+        # SQS withholds a group while any of its messages is hidden. Released alone, a group has a reply to itself.
         for group in list(self._crowded):
             if self._is_full or len(self._held) >= expected:
                 break
@@ -107,7 +107,7 @@ class Browser:
         return len(self.found) >= self._enough or self._bytes > _MOST_BYTES
 
     async def _receive(self) -> bool:
-        """Whether any message was new."""
+        """Poll once, and return whether any message was new."""
         messages = await self._client.run(poll, self._client, self._url, SQS_BATCH, 1, self._hidden_for)
         before, groups = len(self._held), set()
         for message in messages:
@@ -127,6 +127,6 @@ class Browser:
             await self._hide(self._held, self._hidden_for)
 
     async def _hide(self, ids: Iterable[str], seconds: int) -> str:
-        """The first refusal, if there is one."""
+        """Set the messages' visibility timeout, and return the first refusal, if any."""
         changes = [self._visibility.submit(hide(self._held[id], seconds)) for id in ids]
         return next(filter(None, await asyncio.gather(*changes)), "")

@@ -147,7 +147,7 @@ class AwsClient:
         if (deadline := _deadline.get()) is not None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            # A little longer than the caller waits, so that it sees its own timeout and not a broken call.
+            # A little longer than the caller waits, so that the caller's own timeout fires first.
             request.context["read_timeout"] = min(left + 0.5, self._read_timeout)
 
     def _make(self) -> Any:

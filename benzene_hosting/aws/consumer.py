@@ -77,7 +77,7 @@ class SqsConsumer(SqsReader, QueueConsumer):
             QueueUrl=self.queue_url,
             AttributeNames=["VisibilityTimeout", "RedrivePolicy"],
         )
-        # It is renewed, which needs a little time, and which SQS refuses past 12 hours in all.
+        # Renewing the timeout needs a little time, and SQS refuses renewals past 12 hours in all.
         own = min(max(int(reply["Attributes"]["VisibilityTimeout"]), 2), 3600)
         # Every receive counts towards the policy's limit, and a group comes again only whole. So messages that
         # were received with a failing one would go to the dead-letter queue with it, never having run.
@@ -99,7 +99,7 @@ class _Queue(QueueSource[Message]):
         self._hidden_for = hidden_for
         self._polls = 1
         self._deleting: set[str] = set()
-        #: Those of the last renewal that SQS has no reason to refuse, as it has once they are deleted.
+        #: The handles being renewed, less those being deleted, whose renewal SQS may rightly refuse.
         self._renewing: set[str] = set()
         self._deletions = Batcher(client, "delete_message_batch", self._url)
         self._visibility = Batcher(client, "change_message_visibility_batch", self._url)

@@ -38,7 +38,7 @@ async def _redrive_of(client: AwsClient, queue: str) -> _Redrive:
 async def copy_to_dead_letters(
     client: AwsClient, queue: str, message: Message, context: Context, reason: str
 ) -> None:
-    """SQS has no operation for it. `queue` is a URL or an ARN, and the caller deletes the message from it."""
+    """SQS cannot dead-letter on request, so send a copy. The caller deletes from `queue`, a URL or an ARN."""
     redrive = await _redrive_of(client, queue)
     copy = copy_of(message, redrive.dead_letter_url, redrive.arn, reason, context.delivery_count)
     await client.call("send_message", **copy)
@@ -116,11 +116,11 @@ class _DeadLetters:
             context = self._reader.carried(headers, message["Body"], message, message["MessageId"])
             topic, id, body = context.topic.id, context.message_id, context.body
             headers = context.headers
-        except Exception:  # That may be why it is here.
+        except Exception:  # An unreadable message is a likely dead letter, and must still be listed.
             topic, id, body = "", message["MessageId"], message["Body"].encode()
         reason, attempts, failed_at = "unknown", None, None
         if "DeadLetterQueueSourceArn" in message["Attributes"]:
-            # Its own receive count includes each look, and SQS does not say when it was moved.
+            # The message's receive count includes each browse, and SQS does not say when it was moved.
             reason, attempts = "maxReceiveCount exceeded", self._redrive.max_receives
         elif (move := Move.of(message)) and move.source:
             reason, attempts, failed_at = move.reason, move.attempts, _sent_at(message)
@@ -128,7 +128,7 @@ class _DeadLetters:
 
 
 def _source_of(message: Message) -> str:
-    """The ARN of the queue that gave it up; empty if it does not say."""
+    """The ARN of the queue that dead-lettered the message; empty if unknown."""
     move = Move.of(message)
     return str(message["Attributes"].get("DeadLetterQueueSourceArn", move.source if move else ""))
 

@@ -75,7 +75,7 @@ class Deletions:
         return call
 
     def _delete(self, records: list[Record], after: Future[bool] | None) -> bool:
-        """Whether they are all gone."""
+        """Delete the records, if the call `after` succeeded, and return whether they are all gone."""
         if after is not None and not after.result():
             return False
         try:

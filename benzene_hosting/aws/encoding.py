@@ -52,7 +52,7 @@ def _fit_message_id(metadata: dict[str, str], send: SendContext, fifo: bool) -> 
     key = send.names.idempotency_key
     if len(metadata) == MOST_ATTRIBUTES + 1:
         del metadata[key]
-        if not fifo:  # There it is the deduplication id too.
+        if not fifo:  # A FIFO message still has the id, as its deduplication id.
             log.warning(
                 "A message has no attribute left for its id, so a repeat of it would be handled again",
                 sent_topic=str(send.topic),
@@ -97,7 +97,7 @@ def _text(send: SendContext) -> str:
 
 
 def _escaped(json: str) -> str:
-    """The same value. Of the forbidden characters, valid JSON can hold only these two, and only in a string."""
+    """Escape the only two forbidden characters that valid JSON can hold. The value stays the same."""
     return json.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 

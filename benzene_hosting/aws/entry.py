@@ -133,7 +133,7 @@ class _Loop:
             await asyncio.wait(self._overdue, timeout=seconds)
 
     def _stop(self, task: asyncio.Task[Any]) -> None:
-        if task is self._awaited:  # One that was left behind ends during another's run.
+        if task is self._awaited:  # An overdue task may end during a later invocation.
             self._loop.stop()
 
     def _forget(self, task: asyncio.Task[Any]) -> None:

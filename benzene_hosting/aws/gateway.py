@@ -109,7 +109,7 @@ def _reply(response: Response, event: Event) -> Event:
         from http.client import responses
 
         reply["statusDescription"] = f"{code} {responses.get(code, '')}".strip()
-        if "multiValueHeaders" in event:  # It reads only the form that it sent.
+        if "multiValueHeaders" in event:  # A load balancer reads headers only in the form that it sent.
             del reply["headers"]
             return reply | {
                 "multiValueHeaders": {name: [value] for name, value in headers.items()} | repeated

@@ -88,7 +88,7 @@ def locate(event: Event, request: Event, base: str) -> tuple[str, str]:
 
 
 def _is_encoded(path: str) -> bool:
-    """Whether a path can be one as a client wrote it. HTTP APIs decode theirs, though AWS does not promise to."""
+    """Whether a path may still be percent-encoded. HTTP APIs decode paths, though AWS does not promise to."""
     # Decoding marks bytes that are not UTF-8 with U+FFFD.
     return re.fullmatch(r"(?:[!-$&-~]|%[0-9A-Fa-f]{2})*", path) is not None and "\ufffd" not in unquote(path)
 

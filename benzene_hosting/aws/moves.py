@@ -41,7 +41,7 @@ class Move:
 
     @classmethod
     def take(cls, headers: Headers) -> Self | None:
-        """Read it from a message's headers, and make those what they first were."""
+        """Remove the move from a message's headers, and restore the header that it displaced."""
         if move := cls.read(headers[MOVED]):
             del headers[MOVED]
             if move.displaced:
@@ -70,7 +70,7 @@ def copy_of(
     if group := system.get("MessageGroupId"):
         copy["MessageGroupId"] = group
     if destination.endswith(".fifo"):
-        # With the message's own, SQS would accept the copy and discard it. Only a repeat of this move has this one.
+        # With the original's deduplication id, SQS would accept the copy and then discard it.
         copy["MessageDeduplicationId"] = f"moved-{message['MessageId']}"
     if trace := system.get("AWSTraceHeader"):
         copy["MessageSystemAttributes"] = {"AWSTraceHeader": _text(trace)}

@@ -6,7 +6,7 @@ from benzene_hosting.oneway.envelopes import is_envelope
 
 #: The attribute of an SQS message that has been dead-lettered or replayed from here.
 MOVED = "benzene-moved"
-#: How many an SQS message can have.
+#: How many attributes an SQS message can have.
 MOST_ATTRIBUTES = 10
 
 _RECORD_SOURCES = {

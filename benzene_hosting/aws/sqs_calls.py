@@ -11,7 +11,7 @@ Message = dict[str, Any]
 
 
 def poll(client: AwsClient, url: str, size: int, wait: int, hidden_for: int) -> list[Message]:
-    """This blocks."""
+    """One blocking `ReceiveMessage` call."""
     reply = client.call_blocking(
         "receive_message",
         QueueUrl=url,
@@ -33,7 +33,7 @@ class Batcher:
         self._sending: asyncio.Task[None] | None = None
 
     def submit(self, entry: dict[str, Any]) -> asyncio.Future[str]:
-        """Why the entry was refused; empty if it was not. It replaces a waiting one for the same message."""
+        """Queue an entry, replacing any unsent one for its message. The result is the refusal, or empty."""
         outcome = asyncio.Future[str]()
         _, earlier = self._waiting.get(entry["ReceiptHandle"], (None, []))
         self._waiting[entry["ReceiptHandle"]] = entry, [*earlier, outcome]

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class DaemonPool:
-    """Like `ThreadPoolExecutor`, whose threads Python waits for when it exits. Submit from one thread."""
+    """Like `ThreadPoolExecutor`, but Python does not wait for its threads at exit. Submit from one thread."""
 
     def __init__(self, size: int, name: str) -> None:
         self._size = size

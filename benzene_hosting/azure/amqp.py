@@ -14,7 +14,7 @@ def body_of(message: Any) -> Any:
 
 
 def as_sent(value: Any) -> Any:
-    """The SDKs read text as bytes, and would write that as binary. They write any number in 32 bits."""
+    """A received value, ready to send again. The SDKs read text as bytes, and write any `int` in 32 bits."""
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):
             return value.decode()

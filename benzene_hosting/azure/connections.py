@@ -21,7 +21,7 @@ class TokenCredential(Protocol):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Connection:
-    """Settings to inherit. Call `verify` in `bind`, and `client` once the host runs."""
+    """A part's connection settings. Call `verify` in `bind`, and `client` once the host runs."""
 
     #: Required, unless `address` is set.
     connection_string: str = ""

@@ -14,7 +14,7 @@ from benzene_hosting.oneway import DeadLetterRefused
 from benzene_hosting.parts import DeadLetter
 
 _PAGE = 100
-#: After this many seconds, a look leaves out what has arrived since it began. That may never stop.
+#: After this many seconds, browsing skips messages that arrived since it began, or it might never end.
 _OVERTIME = 15
 #: How many seconds a receive waits for a message that a peek has shown.
 _PATIENCE = 5
@@ -47,7 +47,7 @@ class ServiceBusDeadLetters:
                     topic=context.topic.id,
                     message_id=context.message_id,
                     reason=": ".join(filter(None, why)) or "unknown",
-                    # Otherwise the count leaves out the last delivery, if there was one.
+                    # For any other reason, the count leaves out the last delivery, if there was one.
                     attempts=message.delivery_count if why[0] == "MaxDeliveryCountExceeded" else None,
                     failed_at=None,
                     headers=context.headers,
@@ -95,7 +95,7 @@ class ServiceBusDeadLetters:
                     yield message
 
     async def _present(self, ids: Collection[str]) -> set[int]:
-        """So that an id that is not there does not lock every message in the search for it."""
+        """The ids that a peek finds. Receiving in search of a missing id would lock every message."""
         numbers = {int(id) for id in ids if id.isdecimal() and len(id) < 20 and str(int(id)) == id}
         present: set[int] = set()
         if numbers := {number for number in numbers if number < 2**63}:
@@ -133,7 +133,7 @@ class ServiceBusDeadLetters:
         return removed
 
     def _copy(self, message: Any) -> Any:
-        """With a new id and no time to live. By either of its own, the broker might accept it and then discard it."""
+        """A copy with a new id and no time to live. With the original's, the broker might silently discard it."""
         from azure.servicebus.amqp import AmqpAnnotatedMessage
 
         raw, context = message.raw_amqp_message, self._mount.read(message, addressed=False)
@@ -155,7 +155,7 @@ class ServiceBusDeadLetters:
 
 
 class _Locks:
-    """The messages that one receiver has locked. It is not safe to share, so nothing renews them in the background."""
+    """The messages that one receiver has locked. A receiver cannot be shared, so no background task renews them."""
 
     def __init__(self, receiver: Any) -> None:
         self._receiver = receiver
@@ -163,7 +163,7 @@ class _Locks:
         self._interval = self._renewed = 0.0
 
     async def receive(self) -> list[Any]:
-        """Those that are not held yet. It is empty once no more come."""
+        """Lock more messages, and return the new ones; none once no more come."""
         ends = time.monotonic() + _PATIENCE
         while time.monotonic() < ends:
             await self.keep()
@@ -187,11 +187,11 @@ class _Locks:
         del self._held[message.sequence_number]
 
     async def release(self) -> None:
-        """A dead-letter queue has no limit on deliveries."""
+        """Abandoning is harmless, since a dead-letter queue has no limit on deliveries."""
         await self._for_each(self._receiver.abandon_message)
 
     async def _for_each(self, call: Callable[[Any], Awaitable[Any]]) -> None:
-        """A lock that this fails for lapses, and its message stays where it is."""
+        """Errors are ignored: the lock then lapses, and its message stays where it is."""
         held = list(self._held.values())
         for first in range(0, len(held), _PAGE):
             await asyncio.gather(*map(call, held[first : first + _PAGE]), return_exceptions=True)

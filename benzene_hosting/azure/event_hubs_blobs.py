@@ -32,7 +32,7 @@ class BlobStore(BlobCheckpointStore):
 
 
 def _position(metadata: Mapping[str, str | None]) -> str | int | None:
-    """With neither an offset nor a sequence number it is no checkpoint, to .NET either."""
+    """A blob with neither an offset nor a sequence number is no checkpoint, as in .NET."""
     if (offset := metadata.get("offset") or "").lower() not in _NO_OFFSET:
         return offset
     number = int(metadata.get("sequencenumber") or UNKNOWN)

@@ -211,7 +211,7 @@ class Session:
             await asyncio.sleep(mount.checkpoint_interval)
         partition = Partition(mount, name, decode, give_up if self._dead_letters else None)
         reader = _Reader(partition, place)
-        if earlier := self._readers.get(name):  # It has come back while one of its events still runs.
+        if earlier := self._readers.get(name):  # Claimed again while one of its events still runs.
             await asyncio.wait([self._close(earlier)])
             if settled := earlier.partition.settled:
                 reader.last_sequence_number = settled.sequence_number or 0
@@ -229,7 +229,7 @@ class Session:
             next_poll = time.monotonic() + _POLL
             try:
                 if not await reader.partition.idle():
-                    await asyncio.sleep(0.5)  # It is closing, so more events would only pile up.
+                    await asyncio.sleep(0.5)  # The partition is closing, so more events would only pile up.
                 elif len(events) < self._mount.batch_size:
                     # Or the SDK would call again for every few events, while it is still reading the rest.
                     await asyncio.sleep(next_poll - time.monotonic())
@@ -255,7 +255,7 @@ class Session:
     async def _on_error(self, place: PartitionContext | None, error: Exception) -> None:
         if place is None:
             self._store_failed(error)
-        else:  # Usually another worker has taken it. If not, the SDK claims it again.
+        else:  # Usually another worker has taken the partition. If not, the SDK claims it again.
             where = {"mount": repr(self._mount), "partition": place.partition_id}
             log.info("A partition's link closed", **where, reason=str(error))
             if reader := self._readers.get(place.partition_id):

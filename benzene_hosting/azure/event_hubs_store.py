@@ -19,7 +19,7 @@ class Checkpoints:
         self._namespace, self._hub, self._group = namespace, hub, group
 
     async def partitions(self) -> Iterable[str]:
-        """Those that have a checkpoint."""
+        """The partitions that have a checkpoint."""
         return await self._read(self._group)
 
     async def pin(self, partition: str, offset: str) -> None:

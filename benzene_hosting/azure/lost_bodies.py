@@ -1,4 +1,4 @@
-"""Some versions of the Functions host drop a chunked body. Taken for an empty one, it would mean "all defaults"."""
+"""Some versions of the Functions host drop a chunked body. Read as empty, it would give each field its default."""
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date, time, timedelta

@@ -124,11 +124,11 @@ class PoisonQueue:
 
         try:
             return await self._poison.peek_messages(PAGE)
-        except ResourceNotFoundError:  # It is made for the first dead letter.
+        except ResourceNotFoundError:  # The queue is made with the first dead letter.
             return []
 
     async def _search(self) -> AsyncGenerator[list[Received], None]:
-        """A peek sees only the first page, and a message cannot be asked for by its id. So each is hidden meanwhile."""
+        """Receive the whole queue, and then release it. A peek sees one page, and there is no look-up by id."""
         hidden: list[Received] = []
         ends = time.monotonic() + 0.8 * _SEARCH_TIME
         try:
@@ -140,7 +140,7 @@ class PoisonQueue:
                 if time.monotonic() > ends:
                     raise _cut_short(len(hidden))
         finally:
-            await for_each(hidden, Received.release)  # One that this fails for comes back by itself.
+            await for_each(hidden, Received.release)  # If a release fails, the message reappears by itself.
 
     def _opened(self, data: bytes) -> Context | None:
         return self._mount.opened(self._mount.context({}, data, None))

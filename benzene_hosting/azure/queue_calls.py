@@ -35,7 +35,7 @@ def check_queue_name(name: str, setting: str) -> None:
 
 
 async def queue_service(connection: Connection, host: Host) -> "QueueServiceClient":
-    """Its queues' clients share its connections. The caller closes it."""
+    """A service client, whose connections its queue clients share. The caller closes it."""
     from azure.storage.queue.aio import QueueServiceClient
 
     return await connection.client(host, QueueServiceClient, **_PATIENCE)

@@ -79,9 +79,9 @@ class QueueStorageConsumer(QueueConsumer, Connection, QueueStorageReader):
 
 
 class _Queue(QueueSource[Received]):
-    """It does a broker's part too: a failed message that is given back on its last delivery becomes a dead letter.
+    """The service has no dead-lettering, so this moves a failed message that is released on its last delivery.
 
-    A message that is held through an outage is not given back, so it is safe here as on any other queue.
+    A message that is held through an outage is not released, and so is never moved.
     """
 
     def __init__(self, mount: QueueStorageConsumer, service: "QueueServiceClient") -> None:
@@ -107,7 +107,7 @@ class _Queue(QueueSource[Received]):
         try:
             messages = await asyncio.shield(poll)
         except asyncio.CancelledError:
-            # What the poll finds would stay hidden with nobody to run it. Once returned, it is released.
+            # What the poll finds would stay hidden with nobody to run it. The caller releases it.
             with suppress(Exception):
                 return await asyncio.wait_for(poll, 1.5)
             raise
@@ -126,7 +126,7 @@ class _Queue(QueueSource[Received]):
         self._released.clear()
 
     async def _never_ends(self, received: Received) -> bool:
-        """One that kills each process that runs it never gets to fail. Restarts also count, hence the margin."""
+        """Dead-letter a message that keeps crashing its worker. Restarts count as deliveries, hence the margin."""
         is_overdue = received.message.dequeue_count > 2 * self._mount.max_attempts
         return is_overdue and await self._give_up(received, "It was never settled.")
 

@@ -29,7 +29,7 @@ def json_text(document: bytes) -> str:
 
 
 def is_plain(text: str) -> bool:
-    """Whether XML keeps it as it is. It makes a carriage return a line feed."""
+    """Whether XML keeps the text unchanged. XML turns a carriage return into a line feed."""
     return not re.search(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]", text)
 
 

@@ -32,7 +32,7 @@ from benzene_hosting.oneway.consumer import Consumer, wait_for
 
 Message = ServiceBusReceivedMessage
 Call = Callable[[ServiceBusReceiver], Awaitable[Any]]
-#: Is given a call's error, or `None`.
+#: A callback for a call's error, or for `None` on success.
 Report = Callable[[Exception | None], None]
 
 #: How often locks are looked at. The shortest lock that the service allows is 5 s.
@@ -108,7 +108,7 @@ class Messages(_Source):
                 await self._finish_rounds()
 
     async def _finish_rounds(self) -> None:
-        """Nobody else waits for completions."""
+        """Wait for the pending completions, which `acknowledge` does not await."""
         try:
             if self._rounds:
                 await asyncio.wait(self._rounds, timeout=max(self._mount.grace_left, _LAST_ROUND))

@@ -73,7 +73,7 @@ class QueueStorageTrigger(_StorageTrigger, QueueStorageReader):
         return self.read(body if self._platform_decodes else self.data_of(body.decode()), event)
 
     async def _gave_up(self, event: "QueueMessage", context: Context) -> bool:
-        """The platform would move it too, but its copy has no reason, and expires after seven days."""
+        """Copy a failed message to the poison queue. The platform's own copy has no reason, and expires."""
         account, body = self._account, event.get_body()
         if account is None or self._host.kind.is_test:
             return False

@@ -48,7 +48,7 @@ class ConnectedTrigger(OneWayTrigger):
 
 
 class HoldingTrigger(ConnectedTrigger):
-    """What fails comes again at once, so a short outage would use up all of its deliveries. The function waits."""
+    """Waits before failing. The platform redelivers at once, so a short outage would use up every delivery."""
 
     #: The wait before a message's first failure is reported. It doubles with each further delivery.
     retry_delay: Seconds = 1

@@ -1,6 +1,6 @@
 """Calls to Pub/Sub, with the SDK's channel, credentials and messages.
 
-Its own clients are left out. They take threads, and keep leases, retries and flow control by rules of their own.
+The SDK's clients are not used. They take threads, and keep leases, retries and flow control by rules of their own.
 """
 
 from typing import Any, Final, Self

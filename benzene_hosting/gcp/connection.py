@@ -18,7 +18,7 @@ CREDENTIALS: Final = "google.auth.credentials.Credentials"
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Connection:
-    """Settings to inherit."""
+    """The connection settings of every Pub/Sub part."""
 
     #: The project's id, and not its number, for a topic or subscription that is not named in full. By
     #: default, `GOOGLE_CLOUD_PROJECT`, which Cloud Run does not set.
@@ -44,7 +44,7 @@ class Connection:
         return name
 
     async def open_client(self, host: Host) -> "Client":
-        """The caller closes it."""
+        """A new client, which the caller closes."""
         import google.auth
         from google.auth.credentials import Credentials
 

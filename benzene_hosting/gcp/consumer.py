@@ -25,7 +25,7 @@ class PubSubConsumer(PullSettings):
         self._keeps_order = self.ordered is not False
 
     async def start(self, host: Host) -> None:
-        import_module(SDK)  # Later, it would stall the requests in flight.
+        import_module(SDK)  # Imported on first use, it would stall the requests in flight.
         await super().start(host)
 
     def ordering_key(self, context: Context) -> str | None:

@@ -43,7 +43,7 @@ class DeadLetterTopic:
         self._looking_up = asyncio.Lock()
 
     async def add(self, message: PubSubMessage, context: Context, reason: str) -> None:
-        """Pub/Sub has no operation for it, so this publishes a copy. The caller acknowledges the message."""
+        """Pub/Sub cannot dead-letter on request, so publish a copy. The caller acknowledges the message."""
         async with self._looking_up:
             if time.monotonic() >= self._next_lookup:
                 self._topic = await self._find_topic()

@@ -12,7 +12,7 @@ from benzene_hosting.gcp.client import TRANSIENT, Client
 from benzene_hosting.gcp.messages import PubSubMessage
 from benzene_hosting.oneway.consumer import finish
 
-#: In place of a new deadline.
+#: In `Leases._changes`: acknowledge the message instead of setting its deadline.
 _ACKNOWLEDGE: Final = -1
 LONGEST_LEASE: Final = 600
 #: A first lease is the subscription's own, of 10 s or more. Most messages are settled before they need another.
@@ -27,21 +27,21 @@ _MOST_TRIES: Final = 60
 class Leased(PubSubMessage):
     ack_id: str
     renew_at: float
-    #: How many calls about it have failed in a row.
+    #: How many calls about this message have failed in a row.
     failures: int = 0
-    #: For one who waits on its acknowledgement: why that was refused, or nothing.
+    #: Set by `acknowledge_surely`: why the acknowledgement was refused, or an empty string.
     refusal: asyncio.Future[str] | None = None
 
 
 class Leases:
-    """Leaving it gives back whatever is still leased."""
+    """One subscription's leased messages. On exit, it releases those that are not settled."""
 
     def __init__(self, client: Client, subscription: str, duration: int = 60) -> None:
         self._client = client
         self._subscription = subscription
         self._duration = duration
         self._leased: set[Leased] = set()
-        #: The new deadline of each. They go in rounds, so that a renewal cannot overtake a release.
+        #: Each message's new deadline. Changes are sent in rounds, so that a renewal cannot overtake a release.
         self._changes: dict[Leased, int] = {}
         self._sending: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
@@ -89,7 +89,7 @@ class Leases:
             await self._settled.wait()
 
     def release(self, message: Leased, seconds: int = 0) -> None:
-        """Have it redelivered after that long."""
+        """End the lease, so that the message is redelivered after `seconds`."""
         if message in self._leased:
             self._leased.remove(message)
             self.size -= len(message.data)
@@ -97,7 +97,7 @@ class Leases:
             self._change(message, seconds)
 
     def acknowledge(self, message: Leased) -> None:
-        """It goes with the next round, and a refusal is logged."""
+        """Acknowledge with the next round, without waiting. A refusal is logged."""
         self.release(message, _ACKNOWLEDGE)
 
     async def acknowledge_surely(self, message: Leased) -> None:
@@ -136,7 +136,7 @@ class Leases:
                 await asyncio.sleep(0.5)
 
     async def _send(self, messages: list[Leased], seconds: int) -> bool:
-        """Say whether some are to be tried again."""
+        """Send one change for these messages, and return whether some must be tried again."""
         refusals, again, lost = await self._call([each.ack_id for each in messages], seconds), False, []
         for message in messages:
             refusal = refusals.get(message.ack_id, "")

@@ -1,4 +1,4 @@
-"""Publishes in batches. No send waits for one to fill: those that arrive during a call go together in the next."""
+"""Publishes in batches. No send waits for a batch to fill: sends that arrive during a call share the next."""
 
 import asyncio
 import contextvars
@@ -36,7 +36,7 @@ class _Entry:
     #: The error, or `None`. It is cancelled if the send is.
     outcome: asyncio.Future[Exception | None] = field(default_factory=asyncio.Future)
     tries: int = 0
-    #: Its batch was refused for some message's sake.
+    #: Its batch was refused as invalid, so each message is retried alone to find the culprit.
     goes_alone: bool = False
 
 
@@ -45,11 +45,11 @@ class Publisher:
         self._client = client
         self._topic = topic
         self._backoff = backoff
-        #: By ordering key, since a call may have only one.
+        #: The waiting sends by ordering key, since one call can carry only one key.
         self._lines: dict[str, deque[_Entry]] = {}
         self._callers = Counter[str]()
         self._tasks: set[asyncio.Task[None]] = set()
-        #: Whether a task for messages with no key has yet to begin, and so will take the next.
+        #: Whether a task for messages with no key has yet to begin, and so will take the next such message.
         self._is_due = False
 
     async def publish(self, send: SendContext, attributes: dict[str, str], key: str) -> None:
@@ -64,7 +64,7 @@ class Publisher:
         try:
             error = await entry.outcome
         except asyncio.CancelledError:
-            if key and entry in line:  # Those that already wait behind it must not pass it.
+            if key and entry in line:  # Later sends with this key must not overtake the cancelled one.
                 while (last := line.pop()) is not entry:
                     _refuse(last)
             raise
@@ -79,7 +79,7 @@ class Publisher:
         if not self._callers[key] or not (key or self._is_due or self._callers[key] >= _UNORDERED_CALLS):
             self._callers[key] += 1
             self._is_due |= not key
-            # It serves many sends, and must not log as the first one's invocation.
+            # The task serves many sends, and must not log as the first one's invocation.
             task = asyncio.create_task(self._work_off(key), context=contextvars.Context())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -98,7 +98,7 @@ class Publisher:
             self._callers[key] -= 1
             if not self._callers[key]:
                 del self._callers[key], self._lines[key]
-                _refuse_all(line)  # There are some only if this was cancelled.
+                _refuse_all(line)  # The line is empty unless this task was cancelled.
 
     async def _call(self, batch: list[_Entry], line: deque[_Entry]) -> bool:
         """Publish a batch, or put it back to be tried again. False means that some of it has failed."""

@@ -35,7 +35,7 @@ class Pulls(QueueSource[Leased]):
         self._letters = letters
         self._ordered = ordered
         self._batch_size = mount.batch_size or min(math.ceil(mount.concurrency / 2), 1000)
-        #: How many each has asked for. They outlast a `receive`, so that an empty one holds up no other.
+        #: The open pulls and their sizes. They outlast a `receive`, so that an empty pull holds up no other.
         self._pulls: dict[asyncio.Task[list[Leased]], int] = {}
         self._failures = 0
 
@@ -66,10 +66,10 @@ class Pulls(QueueSource[Leased]):
         return messages
 
     async def _pull(self, count: int) -> list[Leased]:
-        """A passing error is waited out here. Reconnecting would give back every held message."""
+        """A transient error is waited out here. Reconnecting would give back every held message."""
         mount, failures = self._mount, self._failures
         try:
-            # After a failure it does not wait, so that health learns of the recovery at once.
+            # After a failure the pull returns immediately, so that health sees the recovery.
             messages = await self._leases.pull(count, _PULL_TIMEOUT, wait=not failures)
         except TRANSIENT as error:
             self._failures = failures + 1
@@ -91,11 +91,11 @@ class Pulls(QueueSource[Leased]):
     async def acknowledge(self, message: Leased, context: Context) -> None:
         if self.group(message) is None:
             self._leases.acknowledge(message)
-        else:  # If this one is to come again, the next of its key must not run.
+        else:  # The key's next message must not run if this one will be redelivered.
             await self._leases.acknowledge_surely(message)
 
     async def release(self, message: Leased) -> None:
-        # It does not wait, so a key's messages go back in one call, before any can be delivered again.
+        # Without waiting, so that a key's messages go back in one call, before any can be delivered again.
         self._leases.release(message)
 
     async def postpone(self, message: Leased, seconds: float) -> bool:

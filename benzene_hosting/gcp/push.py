@@ -72,7 +72,7 @@ class PubSubPush(PubSubReader, BatchSource):
             self._accounts = {
                 each.strip().lower() for each in ([accounts] if isinstance(accounts, str) else accounts)
             }
-            # It is no part of the application, whose other callers it must neither guard nor admit.
+            # Not registered with the application: it must neither guard nor admit other callers.
             self._tokens = BearerAuth(
                 name=self.section.removeprefix("benzene:"),
                 issuer=_ISSUERS,
@@ -88,7 +88,7 @@ class PubSubPush(PubSubReader, BatchSource):
             await self._tokens.start(host)
 
     async def _closing(self) -> AsyncIterator[None]:
-        """Not in `stop`, during which `Http` is still draining."""
+        """Close the clients at the very end. During `stop`, `Http` is still draining pushes."""
         try:
             yield
         finally:

@@ -44,7 +44,7 @@ class PubSubSender(Sender, Connection):
     async def start(self, host: Host) -> None:
         self._opening, self._waiting = asyncio.Lock(), 0
         if not host.kind.starts_cold:
-            import_module(SDK)  # Later, it would stall the requests in flight.
+            import_module(SDK)  # Imported on first use, it would stall the requests in flight.
 
     async def stop(self) -> None:
         publisher, self._publisher = self._publisher, None
@@ -100,7 +100,7 @@ def _attributes(send: SendContext) -> dict[str, str]:
             raise ValueError(
                 f"Pub/Sub reserves the names that begin with {RESERVED_PREFIX!r}, as {name!r} does."
             )
-    if len(attributes) < MOST_ATTRIBUTES:  # The caller did not ask for it, so it must not cause a refusal.
+    if len(attributes) < MOST_ATTRIBUTES:  # The id is our addition, so it must not cause a refusal.
         attributes[MESSAGE_ID] = _fitted(send.message_id)
     return attributes
 

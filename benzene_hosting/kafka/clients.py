@@ -16,7 +16,7 @@ C = TypeVar("C")
 
 _SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.(config|extensions)$")
 _NO_SUCH_SETTING = "benzene.end.of.settings"
-#: A line is held back for this many seconds after its like. Lines are alike if only their timings differ.
+#: A repeated log line is suppressed for this many seconds. Lines that differ only in timings are repeats.
 _QUIET_TIME = 30
 _TIMINGS = re.compile(r"\d+ ?ms|, \d+ identical error\(s\) suppressed")
 _REMEMBERED_LINES = 200
@@ -59,7 +59,7 @@ class ClientLog:
 def open_client(
     kind: Callable[[dict[str, Any]], C], owner: Part, settings: Mapping[str, Any], mute: str = ""
 ) -> C:
-    """It may block: on certificate files, or on the first OAuth token. `mute` is a log facility to drop."""
+    """Make a client, which may block on certificates or an OAuth token. `mute` is a log facility to drop."""
     logger = ClientLog(owner, settings, mute)
     try:
         return kind({"logger": logger, **settings})
@@ -74,7 +74,7 @@ def open_client(
 def check_settings(
     kind: Callable[[dict[str, Any]], object], owner: Part, settings: Mapping[str, Any]
 ) -> None:
-    """Have librdkafka read every setting, and then trip on a last one, before it would start to connect."""
+    """Have librdkafka validate every setting. A last, unknown one stops it before it would connect."""
     try:
         open_client(kind, owner, {**settings, _NO_SUCH_SETTING: ""})
     except StartupError as error:

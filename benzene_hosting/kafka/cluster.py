@@ -37,7 +37,7 @@ class Cluster:
         self._consumer.poll(0)  # Serves its OAuth callback.
 
     def offsets(self, topic: str) -> dict[int, range]:
-        """Those that each partition has now. A topic that does not exist has no partitions."""
+        """The offsets that each partition has now. A topic that does not exist has no partitions."""
         found = self._consumer.list_topics(topic, timeout=_TIMEOUT).topics[topic]
         if found.error is not None and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise ConnectionError(f"Kafka will not describe {topic}: {found.error.name()}.")
@@ -73,7 +73,7 @@ class Cluster:
     def write(
         self, topic: str, partition: int, key: bytes | None, value: bytes | None, headers: Any = None
     ) -> None:
-        """Return once the brokers have confirmed it."""
+        """Return once the brokers have confirmed the record."""
         errors: list[KafkaError | None] = []
         self._producer.produce(
             topic, value, key, partition, callback=lambda error, _: errors.append(error), headers=headers
@@ -84,7 +84,7 @@ class Cluster:
             raise ConnectionError(f"Kafka did not confirm a write to {topic}: {reason}.")
 
     def may_be_compacted(self, topic: str) -> bool:
-        """True also where its settings cannot be read."""
+        """Also true where the topic's settings cannot be read."""
         resource = ConfigResource("topic", topic)
         try:
             settings = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource].result()

@@ -32,7 +32,7 @@ class DeadLetterWriter:
         self._group = group
         self._topic_header = topic_header
         settings = owner.producer_settings(given, _TIMEOUT) | {"message.max.bytes": ANY_SIZE}
-        # They are given the consumer's settings for their credentials, and would warn of each that they cannot use.
+        # The producers need the consumer's settings for credentials, and would warn of each consumer-only one.
         self._plain = ConfirmingProducer(owner, settings, "CONFWARN")
         self._compressing = ConfirmingProducer(owner, settings | {"compression.type": "gzip"}, "CONFWARN")
 
@@ -73,6 +73,6 @@ class DeadLetterWriter:
                 "x-dlt-original-offset": str(record.offset()),
             }
         if not any(name.lower() == self._topic_header and value for name, value in own):
-            # So that it still routes when it is replayed from there.
+            # The dead-letter topic's name would otherwise route the copy.
             added[self._topic_header] = fallback_topic
         return [*(pair for pair in own if pair[0] not in added), *added.items()]

@@ -28,7 +28,7 @@ class _Topic(msgspec.Struct):
 
 
 class Statistics(msgspec.Struct):
-    """The part of librdkafka's statistics that we read. It reconnects by itself, and says so nowhere else."""
+    """The part of librdkafka's statistics that we read. Nothing else shows its connections' state."""
 
     cgrp: _Group
     brokers: dict[str, _Broker]
@@ -94,7 +94,7 @@ class Health:
         self._show_errors()
 
     def deleted(self, key: Key, count: int) -> None:
-        """Nothing mends this, so it shows for as long as the process runs."""
+        """The loss is permanent, so health shows it for as long as the process runs."""
         name = partition_name(key)
         log.error(
             "Records were deleted before they were handled",

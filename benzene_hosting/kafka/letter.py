@@ -31,14 +31,14 @@ class Letter(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """Groups may share a dead-letter topic, as may one group's mounts."""
+    """Picks out one mount's dead letters. Groups may share a dead-letter topic, as may one group's mounts."""
 
     mount: OneWay
     group: str
     subscriptions: Sequence[str]
 
     def read(self, record: Message) -> Letter | None:
-        """`None` unless this mount gave it up."""
+        """`None` unless this mount dead-lettered the record."""
         pairs = headers_of(record)
         headers = Headers.of(pairs)
         try:
@@ -51,7 +51,7 @@ class Reader(NamedTuple):
             return None
         if not is_ours or REPLAY_FOR in headers:
             return None
-        # One that was a dead letter already when the group read it goes on naming the first record.
+        # A record that was already a dead letter when the group read it keeps its first origin's headers.
         gone = "x-dlt-" if headers.get(KAFKA_ORIGINAL_TOPIC) == topic else FAILURE
         pairs = [pair for pair in pairs if not pair[0].startswith(gone)]
         original = KafkaRecord(topic, partition, offset, 0, pairs, record.value())
@@ -67,7 +67,7 @@ class Reader(NamedTuple):
             headers=dict(Headers.of(pairs)),
             body=record.value(),
         )
-        # Without an id of its own it was known by its position, which a replay changes.
+        # Without an id of its own, a record is known by its position, which a replay changes.
         kept = [] if headers.get(MESSAGE_ID) else [(MESSAGE_ID, original.position)]
         pairs += [*kept, (REPLAY_FOR, f"{topic} {self.group}")]
         return Letter(record, shown, topic, partition, offset, pairs)

@@ -30,7 +30,7 @@ _RESETS: dict[str, Literal["latest", "error"]] = {
     "end": "latest",
     "error": "error",
 }
-#: The consumer's own client logs and reports, and a second one would say it all again.
+#: The consumer's client logs and reports already, and the admin client would only repeat it.
 _NOT_FOR_ADMIN = ("debug", "error_cb", "throttle_cb")
 _LONGEST_POLL_INTERVAL_MS = 86_400_000
 

@@ -251,7 +251,7 @@ def first_error(partitions: Iterable[TopicPartition]) -> KafkaError | None:
 
 
 def _follows(late: TopicPartition, current: TopicPartition) -> bool:
-    """Whether a late commit is still news: no later owner has gone further, and nobody has reset the group."""
+    """Whether a late commit still applies: no later owner has gone further, and nobody has reset the group."""
     if current.offset < 0:
         return True
     ours, theirs = _Metadata.of(late), _Metadata.of(current)

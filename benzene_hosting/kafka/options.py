@@ -49,7 +49,7 @@ class KafkaOptions(Part):
             )
         return {
             "enable.idempotence": acks in ("all", "-1"),
-            # Each send waits for its confirmation, so lingering for company would only slow it.
+            # Each send waits for its confirmation, so lingering to fill a batch would only slow it.
             "linger.ms": 0,
             # A record whose send has timed out must not turn up minutes later.
             "message.timeout.ms": max(1, round(timeout * 1000)),

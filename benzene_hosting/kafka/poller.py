@@ -149,7 +149,7 @@ class Poller:
 
     def _fetch(self, *, all_partitions: bool) -> dict[Key, Fetch]:
         client, assigned = self._client, self._assignment.partitions
-        # Read first: once the queue is then found empty, nothing below them can still be on its way.
+        # Read before fetching: if the queue is then empty, no record below a log's start is still on its way.
         log_starts = {key: self._log_start(key) for key in assigned} if all_partitions else {}
         # `consume` would wait for a whole batch, and `poll` returns with the first record.
         records = client.consume(_BATCH, 0)

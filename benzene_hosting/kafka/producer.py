@@ -20,7 +20,7 @@ from benzene_hosting.parts import Part
 #: How long closing waits for records that are still on their way.
 _FLUSH_TIME = 5
 _POLL_TIME = 0.1
-#: The errors of a connection that is refused for who we are, which waiting will not mend.
+#: Authentication and TLS errors, which waiting will not mend.
 _DENIALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 #: After one of those, how long writes wait for another connection to confirm something.
 _DENIAL_TIME = 1

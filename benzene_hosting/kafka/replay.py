@@ -91,7 +91,7 @@ class _TopicDeadLetters(DeadLetters):
         return found
 
     def _outdated(self, batch: list[Letter]) -> list[str]:
-        """The ids of those whose value is not their key's last one, on a topic that keeps only that."""
+        """The ids of the letters that are no longer their key's last value, on a compacted topic."""
         places: dict[tuple[str, int], list[Letter]] = defaultdict(list)
         for letter in batch:
             if letter.record.key() is not None:
@@ -121,7 +121,7 @@ class _TopicDeadLetters(DeadLetters):
         finally:
             if done:
                 entry = {"format": _FORMAT, "group": self._reader.group, "outcome": outcome, "letters": done}
-                # With a key of its own it outlasts compaction, too.
+                # A unique key keeps the entry even if the topic is compacted.
                 self._cluster.write(self._ledger, 0, uuid4().hex.encode(), json.dumps(entry).encode())
 
     async def _batches(self, ids: Collection[str] | None) -> AsyncIterator[list[Letter]]:
@@ -140,7 +140,7 @@ class _TopicDeadLetters(DeadLetters):
                 yield letter
 
     def _settled(self, offsets: Mapping[int, range]) -> set[tuple[Any, ...]]:
-        """Those within `offsets`, so that what retention has deleted takes no memory."""
+        """The settled letters within `offsets`, so that what retention has deleted takes no memory."""
         settled = set()
         for record in self._cluster.read(self._ledger, self._cluster.offsets(self._ledger)):
             with suppress(ValueError, TypeError, KeyError, IndexError, RecursionError):  # It is not an entry.
@@ -157,7 +157,7 @@ class _TopicDeadLetters(DeadLetters):
 
 
 def _mark(record: Message) -> tuple[int | None, int | None, int]:
-    """The time tells it from a record at the same place in a later topic of the same name."""
+    """A letter's identity. The timestamp tells it from one at the same offset of a recreated topic."""
     return record.partition(), record.offset(), record.timestamp()[1]
 
 

@@ -1,4 +1,4 @@
-"""A broker refuses a whole batch for one bad record, or for its total size. This finds whose fault it was."""
+"""A broker refuses a whole batch for one bad record, or for its total size. Resending finds which."""
 
 import asyncio
 from collections import deque
