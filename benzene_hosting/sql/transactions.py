@@ -71,6 +71,11 @@ def watch(connection: Connection) -> Transaction:
     return transaction
 
 
+def latest_transaction(connection: Connection) -> Transaction | None:
+    """`None` if the connection is not followed."""
+    return _transactions.get(connection)
+
+
 def is_guarded(connection: Connection) -> bool:
     """Whether the current invocation's scope checks that it commits. A singleton's is not checked."""
     transaction, context = _transactions.get(connection), current_context.get()
@@ -83,23 +88,6 @@ def require_transaction(connection: Connection) -> None:
             "A unit of work needs a transaction, but this connection commits each statement by itself. "
             'Remove isolation_level="AUTOCOMMIT" from its engine.'
         )
-
-
-def begin_on_driver(connection: Connection) -> None:
-    """SQLAlchemy sends asyncpg's BEGIN with its first statement. Until then the driver's own would commit."""
-    if connection.dialect.driver == "asyncpg" and not is_open(connection):
-        connection.exec_driver_sql("SHOW server_version")  # After a SELECT, SET TRANSACTION would be refused.
-
-
-def join_driver(connection: Connection) -> None:
-    """psycopg begins by itself. SQLAlchemy would not commit that transaction, and the pool would roll it back."""
-    if connection.in_transaction() or not connection.dialect.driver.startswith("psycopg"):
-        return
-    if (latest := _transactions.get(connection)) is None or not latest.is_guarded:
-        return
-    if not (connection.closed or connection.invalidated) and is_open(connection):
-        connection.begin()
-        watch(connection).unreported.add("COPY")  # That work raised no event, and may be anything.
 
 
 def begin_writing(connection: Connection) -> None:

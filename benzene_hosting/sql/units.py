@@ -7,16 +7,9 @@ from sqlalchemy.engine import Connection
 from sqlalchemy.orm import Session
 
 from benzene import Scope
-from benzene.context import current_context
-from benzene_hosting.sql.blocks import (
-    is_in_block,
-    let_begin_once,
-    on_ending,
-    on_leaving_block,
-    on_taking_driver,
-)
+from benzene_hosting.sql.blocks import is_in_block, on_ending, on_leaving_block, on_taking_driver
+from benzene_hosting.sql.driver import before_driver_work, join_driver
 from benzene_hosting.sql.loss import BROKEN, DROPPED, UNCOMMITTED, Checks, fail_if
-from benzene_hosting.sql.postgres import NOTIFIES
 from benzene_hosting.sql.sessions import (
     count_changes,
     follow,
@@ -24,21 +17,14 @@ from benzene_hosting.sql.sessions import (
     has_dropped_work,
     is_broken,
 )
-from benzene_hosting.sql.transactions import (
-    Transaction,
-    begin_on_driver,
-    is_guarded,
-    join_driver,
-    on_leaving_connection,
-    watch,
-)
+from benzene_hosting.sql.transactions import Transaction, on_leaving_connection, watch
 
 
 def guard_unit(scope: Scope, value: Any, close: object) -> Checks | None:
     if hasattr(value, "sync_session"):
         follow_async_blocks()
     if hasattr(value, "run_sync"):
-        on_taking_driver(_before_driver_work)
+        on_taking_driver(before_driver_work)
     value = getattr(value, "sync_session", None) or getattr(value, "sync_connection", value)
     if isinstance(value, Connection):
         return _guard_connection(value, id(scope))
@@ -87,27 +73,6 @@ def _guard_session(session: Session, scope: Scope) -> Checks:
         fail_if(dropped or _lost(notes.transactions), UNCOMMITTED)
 
     return before, after
-
-
-def _before_driver_work(connection: Connection) -> None:
-    """Make what is done on the driver's own connection part of the transaction."""
-    if connection.dialect.name == "postgresql" and is_guarded(connection):
-        if not connection.in_transaction():
-            connection.begin()
-            let_begin_once(connection)  # The handler may expect to be the one that begins.
-        begin_on_driver(connection)
-        watch(connection).unreported.add("COPY")  # That work raises no event, and may be anything.
-        if connection.dialect.driver == "asyncpg":
-            _hear_notifications(connection.connection.driver_connection, watch(connection))
-
-
-def _hear_notifications(driver: Any, transaction: Transaction) -> None:
-    def on_query(logged: Any) -> None:
-        transaction.wrote |= transaction.outcome != "committed" and bool(NOTIFIES(logged.query))
-
-    if (context := current_context.get()) is not None:
-        driver.add_query_logger(on_query)
-        context.scope.on_closed(lambda: driver.remove_query_logger(on_query))
 
 
 def _keep_rows(session: Session, scope: Scope) -> None:

@@ -7,9 +7,10 @@ from sqlalchemy import Connection, PoolProxiedConnection, event
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
+from benzene_hosting.sql.driver import begin_on_driver
 from benzene_hosting.sql.loss import DROPPED, fail_if
 from benzene_hosting.sql.sessions import follow_async_blocks, has_dropped_work
-from benzene_hosting.sql.transactions import begin_on_driver, require_transaction
+from benzene_hosting.sql.transactions import require_transaction
 
 
 async def unit_of_work(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
@@ -33,6 +34,8 @@ async def session_unit_of_work(engine: AsyncEngine) -> AsyncIterator[AsyncSessio
 
 
 class _Connection(AsyncConnection):
+    """`before_driver_work` acts only inside an invocation. This also covers a background service's scope."""
+
     async def get_raw_connection(self) -> PoolProxiedConnection:
         await self.run_sync(begin_on_driver)
         return await super().get_raw_connection()

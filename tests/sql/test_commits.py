@@ -776,6 +776,16 @@ async def test_a_handler_may_begin_after_it_has_taken_the_drivers_connection(pos
         assert await app.run() == (True, [1])
 
 
+@pytest.mark.parametrize("factory", [unit_of_work, session_unit_of_work])
+async def test_a_copy_rolls_back_with_a_scope_that_is_no_invocation(postgresql, factory):
+    async with ledger(postgresql, factory) as app:
+        with suppress(ZeroDivisionError):
+            async with app.host.scope() as scope:
+                await copy(await scope.get(key_of(factory)), 1)
+                raise ZeroDivisionError
+        assert await app.numbers() == []
+
+
 async def test_a_copy_on_a_singleton_connection_still_commits_by_itself(postgresql):
     async def run(request: None, connection: AsyncConnection) -> None:
         await copy(connection, 1)
