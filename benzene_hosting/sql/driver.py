@@ -1,9 +1,12 @@
 """Makes what a handler does on the PostgreSQL driver's own connection part of SQLAlchemy's transaction."""
 
+from functools import cache
 from typing import Any
 
 from sqlalchemy.engine import Connection
+from sqlalchemy.util import greenlet_spawn
 
+from benzene import Scope
 from benzene.context import current_context
 from benzene_hosting.sql.blocks import let_begin_once
 from benzene_hosting.sql.postgres import NOTIFIES
@@ -28,14 +31,22 @@ def join_driver(connection: Connection) -> None:
 
 
 def before_driver_work(connection: Connection) -> None:
-    if connection.dialect.name == "postgresql" and is_guarded(connection):
-        if not connection.in_transaction():
-            connection.begin()
-            let_begin_once(connection)  # The handler may expect to be the one that begins.
-        begin_on_driver(connection)
-        _note_unseen_work(connection)
-        if connection.dialect.driver == "asyncpg":
-            _hear_notifications(connection.connection.driver_connection, watch(connection))
+    if connection.dialect.name != "postgresql" or (context := current_context.get()) is None:
+        return
+    if connection.dialect.driver == "asyncpg":  # Guarded or not: the pool may lend the same driver to both.
+        context.items[_JoinsAtCopy, connection.connection.driver_connection] = connection
+    if not is_guarded(connection):
+        return
+    if not connection.in_transaction():
+        connection.begin()
+        let_begin_once(connection)  # The handler may expect to be the one that begins.
+    begin_on_driver(connection)
+    _note_unseen_work(connection)
+    if connection.dialect.driver == "asyncpg":
+        driver: Any = connection.connection.driver_connection
+        _hear_notifications(driver, watch(connection), context.scope)
+        if not isinstance(driver, _JoinsAtCopy):  # Its slots leave no room for a wrapper on the object.
+            driver.__class__ = _joining_class(driver.__class__)
 
 
 def _note_unseen_work(connection: Connection) -> None:
@@ -43,10 +54,42 @@ def _note_unseen_work(connection: Connection) -> None:
     watch(connection).unreported.add("COPY")
 
 
-def _hear_notifications(driver: Any, transaction: Transaction) -> None:
+def _hear_notifications(driver: Any, transaction: Transaction, scope: Scope) -> None:
     def on_query(logged: Any) -> None:
         transaction.wrote |= transaction.outcome != "committed" and bool(NOTIFIES(logged.query))
 
-    if (context := current_context.get()) is not None:
-        driver.add_query_logger(on_query)
-        context.scope.on_closed(lambda: driver.remove_query_logger(on_query))
+    driver.add_query_logger(on_query)
+    scope.on_closed(lambda: driver.remove_query_logger(on_query))
+
+
+class _JoinsAtCopy:
+    """For an asyncpg connection that a handler keeps past its own commit, where a COPY would commit by itself."""
+
+    __slots__ = ()
+
+    async def copy_records_to_table(self, *args: Any, **kwargs: Any) -> Any:
+        await _rejoin(self)
+        return await super().copy_records_to_table(*args, **kwargs)  # type: ignore[misc]
+
+    async def copy_to_table(self, *args: Any, **kwargs: Any) -> Any:
+        await _rejoin(self)
+        return await super().copy_to_table(*args, **kwargs)  # type: ignore[misc]
+
+
+@cache
+def _joining_class(cls: type) -> type:
+    return type(cls.__name__, (_JoinsAtCopy, cls), {"__slots__": ()})
+
+
+async def _rejoin(driver: Any) -> None:
+    context = current_context.get()
+    connection = context and context.items.get((_JoinsAtCopy, driver))
+    if connection is None or not is_guarded(connection):
+        return
+    if connection.closed:
+        raise RuntimeError(
+            "This driver's connection is back in the pool, as it is after a session's commit or rollback, so the "
+            "COPY would not be part of the transaction. Take it again with get_raw_connection()."
+        )
+    if not driver.is_in_transaction():
+        await greenlet_spawn(before_driver_work, connection)

@@ -1,6 +1,7 @@
 """Success means committed, whichever factory made the connection or the session."""
 
 import asyncio
+import io
 import random
 import subprocess
 import sys
@@ -33,6 +34,7 @@ from tests.sql.ledger import (  # noqa: E402
     begun_session,
     closed_connection,
     closed_session,
+    committed_connection,
     forgiving_session,
     key_of,
     ledger,
@@ -742,6 +744,47 @@ async def test_a_copy_on_psycopg_after_a_commit_is_not_lost(postgresql, factory,
 
     async with ledger(postgresql.replace("asyncpg", "psycopg"), factory, run=run) as app:
         assert await app.run() == outcome
+
+
+@pytest.mark.parametrize(
+    ("factory", "end", "result", "outcome"),
+    [
+        (unit_of_work, "commit", Result.ok(), (True, [1, 2])),
+        (unit_of_work, "commit", Result.conflict(), (False, [1])),
+        (committed_connection, "rollback", Result.ok(), (True, [2])),
+        (committed_connection, "rollback", Result.conflict(), (False, [])),
+        (closed_connection, "commit", Result.ok(), (False, [1])),
+        (session_unit_of_work, "commit", Result.ok(), (False, [1])),
+    ],
+)
+@pytest.mark.parametrize("from_file", [False, True])
+async def test_a_copy_on_asyncpg_after_a_commit_does_not_commit_by_itself(
+    postgresql, factory, end, result, outcome, from_file
+):
+    async def run(request: None, unit: key_of(factory)) -> Result[None]:
+        connection = await unit.connection() if isinstance(unit, AsyncSession) else unit
+        driver = (await connection.get_raw_connection()).driver_connection
+        await driver.copy_records_to_table("entries", records=[(1, "")])
+        await getattr(unit, end)()
+        if from_file:
+            await driver.copy_to_table("entries", source=io.BytesIO(b"2\tnote\n"))
+        else:
+            await driver.copy_records_to_table("entries", records=[(2, "")])
+        return result
+
+    async with ledger(postgresql, factory, run=run) as app:
+        assert await app.run() == outcome
+
+
+async def test_a_handler_may_copy_on_a_connection_that_its_session_has_returned_to_the_pool(postgresql):
+    async def run(request: None, engine: AsyncEngine, session: AsyncSession) -> None:
+        await copy(session, 1)
+        await session.commit()
+        async with engine.connect() as connection:
+            await copy(connection, 2)
+
+    async with ledger(postgresql, session_unit_of_work, engine={"pool_size": 1}, run=run) as app:
+        assert await app.run() == (True, [1, 2])
 
 
 @closing_only
