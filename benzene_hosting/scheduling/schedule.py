@@ -1,16 +1,18 @@
 """When a job's ticks are. Times are in UTC, since those of one zone compare by their wall clock."""
 
+import heapq
 import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial
-from itertools import count, takewhile
+from itertools import count, groupby, takewhile, tee
 from typing import Final
 
 NEVER: Final = datetime(9999, 1, 1, tzinfo=UTC)
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY: Final = timedelta(days=1)
 
 
 class Schedule(ABC):
@@ -57,9 +59,31 @@ class Cron(Schedule):
                 raise ValueError(f"A step there is at most {most}. For a longer one, use every=")
         # Given the seconds too, cronsim would skip or repeat a fixed time when the clocks change.
         self._minutes, self._zone = partial(CronSim, " ".join(fields[-5:])), zone
+        self._has_fixed_time = not any(field.startswith("*") for field in fields[-5:-3])
 
     def ticks_after(self, time: datetime) -> Iterator[datetime]:
-        minutes = self._minutes((time - timedelta(minutes=1)).astimezone(self._zone))
+        start = (time - timedelta(minutes=1)).astimezone(self._zone)
+        minutes = self._minutes(start) if self._has_fixed_time else self._by_wall_clock(start.astimezone(UTC))
         ticks = (minute.astimezone(UTC) + second for minute in minutes for second in self._seconds)
         # From within an hour that is repeated, cronsim first gives the ticks of that hour's first pass.
         return (tick for tick in ticks if tick > time)
+
+    def _by_wall_clock(self, start: datetime) -> Iterator[datetime]:
+        """Each matching minute that the zone's clocks show, twice if they go back over it.
+
+        Given the zone, cronsim adds or misses ticks where the clocks change at midnight or by half an hour.
+        """
+        # If the clocks are about to go back, earlier wall times will come again.
+        now, tomorrow = (each.astimezone(self._zone).replace(tzinfo=None) for each in (start, start + _DAY))
+        matches = self._minutes(min(now, tomorrow - _DAY))
+        # The clocks may skip every match, year after year.
+        first, second = tee(takewhile(lambda wall: wall.year <= start.year + 50, matches))
+        passes = heapq.merge(self._in_utc(first, fold=0), self._in_utc(second, fold=1))
+        return (minute for minute, _ in groupby(passes))
+
+    def _in_utc(self, wall_times: Iterator[datetime], fold: int) -> Iterator[datetime]:
+        """Leaves out the times that the clocks skip."""
+        for wall in wall_times:
+            time = wall.replace(tzinfo=self._zone, fold=fold).astimezone(UTC)
+            if time.astimezone(self._zone).replace(tzinfo=None) == wall:
+                yield time

@@ -2,10 +2,11 @@
 
 import random
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from benzene import Result
+from benzene import Result, StartupError
 from benzene_hosting.scheduling import Job
 from benzene_hosting.sending import InProcessSender
 from tests.scheduling.timed import START, AsyncSession, Timed, at
@@ -98,6 +99,39 @@ def test_replicas_find_the_same_ticks_whenever_they_look(zone, cron):
             now = change + luck.uniform(-0.5, 1.5) * DAY
             assert schedule.latest(change - 2 * DAY, now) == max(tick for tick in ticks if tick <= now)
             assert schedule.next_after(now) == min(tick for tick in ticks if tick > now)
+
+
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("Africa/Cairo", (4, 24)),
+        ("America/Havana", (11, 2)),
+        ("America/Santiago", (9, 7)),
+        ("Australia/Lord_Howe", (4, 5)),
+        ("Australia/Lord_Howe", (10, 4)),
+        ("Pacific/Chatham", (9, 27)),
+    ],
+)
+def test_a_wildcard_follows_the_wall_clock_through_changes_at_midnight_and_by_half_an_hour(zone, change):
+    start, luck = datetime(2031, *change, tzinfo=UTC) - DAY, random.Random(1)
+    times = [start + timedelta(minutes=15 * quarter) for quarter in range(4 * 24 * 5)]
+    shown = {time: time.astimezone(ZoneInfo(zone)) for time in times}
+    for minutes, hours in [(60, 6), (60, 2), (30, 24), (15, 3)]:
+        for days, names in [(range(1, 8), "*"), ((1, 5, 7), "mon,fri,sun")]:
+            schedule = Job("a", cron=f"*/{minutes} */{hours} * * {names}", timezone=zone).schedule()
+            ticks = [
+                time
+                for time, wall in shown.items()
+                if wall.minute % minutes == wall.hour % hours == 0 and wall.isoweekday() in days
+            ]
+            for now in [start, *(start + luck.random() * (ticks[-1] - start) for _ in range(20))]:
+                assert schedule.next_after(now) == min(tick for tick in ticks if tick > now)
+
+
+async def test_a_job_whose_every_time_the_clocks_skip_fails_start_up():
+    job = Job("report:send", cron="* 1 * 3 0L", timezone="Europe/London")
+    with pytest.raises(StartupError, match="no date fits"):
+        Timed().builder(job, every_process=True).build()
 
 
 @pytest.mark.parametrize("schedule", [{"every": 1}, {"cron": "* * * * * *"}])
