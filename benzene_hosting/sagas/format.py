@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -22,16 +22,16 @@ from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 
-def _write_datetime(value: datetime) -> Any:
+def _write_with_zone(value: datetime | time) -> Any:
     """An offset alone would make later sums wrong across a change of daylight saving."""
     zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
     return [value.isoformat(), zone, value.fold] if zone else value.isoformat()
 
 
-def _read_datetime(stored: Any) -> datetime:
+def _read_with_zone(kind: type[datetime | time], stored: Any) -> datetime | time:
     if isinstance(stored, str):
-        return datetime.fromisoformat(stored)
-    return datetime.fromisoformat(stored[0]).replace(tzinfo=ZoneInfo(stored[1]), fold=stored[2])
+        return kind.fromisoformat(stored)
+    return kind.fromisoformat(stored[0]).replace(tzinfo=ZoneInfo(stored[1]), fold=stored[2])
 
 
 def _read_set(items: list[Any]) -> Any:
@@ -47,9 +47,9 @@ _SCALARS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "$decimal": (Decimal, str, Decimal),
     "$uuid": (UUID, str, UUID),
     "$bytes": (bytes | bytearray, lambda value: b64encode(value).decode(), b64decode),
-    "$datetime": (datetime, _write_datetime, _read_datetime),
+    "$datetime": (datetime, _write_with_zone, partial(_read_with_zone, datetime)),
     "$date": (date, date.isoformat, date.fromisoformat),
-    "$time": (time, time.isoformat, time.fromisoformat),
+    "$time": (time, _write_with_zone, partial(_read_with_zone, time)),
     "$timedelta": (timedelta, lambda v: [v.days, v.seconds, v.microseconds], lambda v: timedelta(*v)),
 }
 _READERS: dict[str, Callable[[Any], Any]] = {"$dict": dict, "$tuple": tuple, "$set": _read_set}

@@ -106,7 +106,10 @@ class Kind:
         return state
 
     def _upgrade(self, saga: StoredSaga, failure: str) -> str:
-        members = read(saga.state or "")
+        try:
+            members = read(saga.state or "")
+        except Exception as error:
+            raise SagaStateError(f"{failure}: {_reason(error)}.") from None
         for version in range(saga.version, self.version):
             try:
                 members = self._upgrades[version](members)

@@ -117,6 +117,26 @@ async def test_values_read_back_as_they_were(url, make):
     assert (str(back.f3), back.f5.tzinfo, back.f5.fold) == ("1.10", REPEATED.tzinfo, 1)
 
 
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+async def test_a_time_of_day_keeps_its_zone(sqlite, make):
+    model = make(opens=time)
+    async with App(sqlite).host(model) as host:
+        await start(host, state=model(opens=REPEATED.timetz()))
+        opens = (await load(host, model=model)).opens
+    # It equals the same time with no zone, so `==` would not tell.
+    assert (opens.hour, opens.minute, opens.tzinfo, opens.fold) == (1, 30, REPEATED.tzinfo, 1)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("damaged", ['{"count":', '{"count":{"$nothing":1}}', '{"count":{"$decimal":"x"}}'])
+async def test_damaged_state_is_refused_by_name_with_or_without_an_upgrade(sqlite, version, damaged):
+    async with (app := App(sqlite)).host(version=2, upgrades={1: dict}) as host:
+        await start(host)
+        await app.sql("update benzene_sagas set state = :s, version = :v", {"s": damaged, "v": version})
+        with pytest.raises(SagaStateError, match=f"Tally 'a', stored at version {version}, cannot be read"):
+            await load(host)
+
+
 class Awkward(BaseModel, Generic[T]):
     model_config = ConfigDict(strict=True, extra="allow", alias_generator=str.upper, validate_by_name=True)
 
