@@ -83,7 +83,7 @@ def _joining_class(cls: type) -> type:
 
 async def _rejoin(driver: Any) -> None:
     context = current_context.get()
-    connection = context and context.items.get((_JoinsAtCopy, driver))
+    connection = context.items.get((_JoinsAtCopy, driver)) if context else None
     if connection is None or not is_guarded(connection):
         return
     if connection.closed:
