@@ -150,6 +150,25 @@ async def test_rows_that_are_leased_damaged_or_without_a_route_stay_and_are_name
         await port.deliver()
 
 
+async def test_a_row_with_any_damage_is_moved_whole_or_left_and_counted(sqlite):
+    luck, payloads = random.Random(1), {}
+    await (port := Port(sqlite)).create()
+    with closing(sqlite3.connect(sqlite.partition("///")[2])) as database, database:
+        for number in range(200):
+            row = luck.choice(RECORDED) | {"Id": str(number), "Status": luck.choice([0, 2])}
+            name = luck.choice(["HeadersJson", "Topic", "Payload", "CreatedAtUtc"])
+            cut = luck.randrange(len(row[name]))
+            row[name] = row[name][:cut] + luck.choice('{}[]",:0\\é') + row[name][cut + luck.randrange(3) :]
+            payloads[row["Id"]] = row["Payload"].encode()
+            database.execute(f"insert into BenzeneOutbox values (:{', :'.join(row)})", row)
+    moved, left = await port.migrate()
+    stayed, rows = await port.unsent(), await port.sql("select details, body from benzene_outbox")
+    assert (sum(moved.values()), sum(left.values())) == (len(rows), len(stayed))
+    assert {json.loads(details)["messageId"]: body for details, body in rows} == {
+        name: payload for name, payload in payloads.items() if name not in stayed
+    }
+
+
 async def test_an_interrupted_migration_moves_each_row_once(port):
     ids = [f"{number:03}" for number in range(120)]
     await port.add(*({"Id": each} for each in ids))
