@@ -19,7 +19,7 @@ _NO_STORE: Final = Result.service_unavailable("The claim-checked payload could n
 
 
 class ClaimCheck(Feature):
-    """Give it to `app.use` to receive, and to `sender.use` or `app.use_outbound` to send. One does both."""
+    """Give it to `app.use` to receive, and to `sender.use` or `app.use_outbound` to send. One object does both."""
 
     #: In code: a store, or a list of stores of which the settings enable one. By default, the registered
     #: `ClaimCheckStore`.
@@ -60,7 +60,7 @@ class ClaimCheck(Feature):
                 await next()
         elif self._header not in context.headers:
             await next()
-        # Wherever this stands, a stranger must cause no fetch, nor learn what the store holds.
+        # Even ahead of authentication, a refused caller must cause no fetch, nor learn what the store holds.
         elif self._callers is None or await self._callers.allows(context):
             context.result = await self._check_out(context, context.headers.pop(self._header))
             if context.result is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from benzene import Context, Headers, Next
 from benzene_hosting.host import Host
-from benzene_hosting.idempotency.identity import is_read
+from benzene_hosting.idempotency.identity import is_http_route, is_read
 from benzene_hosting.parts import QUEUED
 
 
@@ -26,12 +26,12 @@ class Arrivals:
 
 
 class Arrival:
-    """It only takes copies. They are decoded if the message turns out to have a key."""
+    """A copy of a message's headers and context variables, decoded only if the message turns out to have a key."""
 
     def __init__(self, context: Context, at_start: Any) -> None:
         native, mounts = context.raw, context.invoker.mounts
         # An envelope or a tool call has other headers than the request around it.
-        self._own = [] if hasattr(context, "route_values") else context.headers.pairs()
+        self._own = [] if is_http_route(context) else context.headers.pairs()
         over_http = context.transport in ("http", "mcp") and isinstance(native, dict)
         self._raw = tuple(native.get("headers", ())) if over_http else ()
         # A caller in this process, or someone else's ASGI middleware, can name a tenant with no header.
@@ -54,7 +54,7 @@ class Arrival:
 
 
 def _noted(method: Callable[..., Any]) -> Any:
-    """A method that is given no name reads all of them."""
+    """Wrap a method of `Headers` to record the name that it reads, or `*` if it takes no name."""
 
     def read(headers: "_WatchedHeaders", *arguments: Any, **named: Any) -> Any:
         headers.asked.add(str(arguments[0] if arguments else named.get("name", "*")))

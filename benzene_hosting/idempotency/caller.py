@@ -51,7 +51,7 @@ def asked_of(context: Context, incidental: Incidental) -> list[str]:
     """What the application has read that `caller_of` leaves out: `native`, and the client's headers by name."""
     if not (context.invoker.mounts and context.caller_waits):  # A one-way `native` is new on each delivery.
         return []
-    if _principal(context):  # It says who calls, from whatever address.
+    if _principal(context):  # A principal identifies the caller, whatever the address.
         return ["native"] * context.native_read
     if context.native_read:
         return ["native", "*"]
@@ -62,7 +62,7 @@ def asked_of(context: Context, incidental: Incidental) -> list[str]:
 def answers_to(
     asked: list[str], context: Context, package: str, incidental: Incidental
 ) -> dict[str, list[str]]:
-    """This message's values for what `asked_of` gave, for it or for an earlier one."""
+    """This message's values for the names that `asked_of` gave, for this message or an earlier one."""
 
     def ignores(name: str) -> bool:
         return incidental.native(name) or ("*" not in asked and incidental.of_client(name))
@@ -88,7 +88,7 @@ def _principal(context: Context) -> Any:
 
 
 def _of_principal(principal: Any, incidental: Incidental) -> dict[str, list[str]]:
-    """Its subject and issuer are in the key."""
+    """Leaves out the subject and the issuer, which are part of the record's key."""
     known = {"sub": principal.subject, "iss": principal.issuer}
     found = {
         f"claim {name}": [_as_text(value)]
@@ -107,7 +107,7 @@ def _members(text: str, incidental: Incidental) -> list[str]:
 
 
 def _lasting_claims(jwt: re.Match[str], incidental: Incidental) -> str:
-    """What a refresh leaves as it is. A token with no subject may name its holder by nothing but its id."""
+    """The claims that a refresh keeps. A token with no subject stays whole: only its id may name its holder."""
     with suppress(ValueError, RecursionError):
         claims = msgspec.json.decode(urlsafe_b64decode(jwt[1] + "=="), type=dict[str, Any])
         if "sub" in claims:

@@ -17,7 +17,7 @@ from benzene_hosting.idempotency.store import IdempotencyStore, Swap
 from benzene_hosting.parts import Backoff
 from benzene_hosting.sql.loss import on_success
 
-#: How often it tries to record a completion.
+#: Attempts to record a completion.
 _ATTEMPTS = 3
 #: The least real time that a turn of a loop takes, because a replaced clock's `sleep` may return at once.
 REAL_PAUSE = 0.01
@@ -34,7 +34,7 @@ class Terms(NamedTuple):
     lease: float
     keep: float
     store_timeout: float
-    #: In place of the store's own `swap`: one in an invocation's transaction.
+    #: A `swap` in the invocation's transaction, to use in place of the store's own.
     joined: Swap | None = None
 
     async def swap(self, key: str, expected: bytes, record: bytes | None, seconds: float) -> bytes | None:
@@ -77,7 +77,7 @@ class Claim:
         self._timer = asyncio.get_running_loop().call_later(min(wait, REAL_PAUSE), self._start_renewal, due)
 
     async def finish(self, record: bytes) -> bool:
-        """Give it the record of a success. False if the key is another's: a stalled process misses its renewals."""
+        """Keep the record of a success. False if a duplicate has the key, as after a stall that missed renewals."""
         if not self._lost and (self._terms.clock.monotonic() < self._expires or await self.take() is None):
             self._completion = record
         return self._completion is not None
@@ -111,7 +111,7 @@ class Claim:
         try:
             await self._swap(None, 0)
         except Exception as error:
-            # There may be none: its placing may have failed, or have been rolled back with the handler's work.
+            # There may be no claim: writing it may have failed, or been rolled back with the handler's work.
             log.warning("Any idempotency claim that is left will lapse", error=type(error).__name__)
 
     def _start_renewal(self, due: float) -> None:
@@ -144,7 +144,9 @@ class JoinedClaim(Claim):
         """The transaction holds the key."""
 
     async def finish(self, record: bytes) -> bool:
-        if is_streamed(self._context.result):  # It is yet to run, and may commit or roll back meanwhile.
+        if is_streamed(
+            self._context.result
+        ):  # The stream is yet to run, and may commit or roll back meanwhile.
             self._scope.finalisers.append(on_success(lambda: self._write_after_stream(record)))
             return True
         return await self._write(record)

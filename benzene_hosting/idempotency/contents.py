@@ -44,16 +44,15 @@ class Contents:
         try:
             self._add(name, value, ())
         except Exception:  # What cannot be compared must never pass for the same.
-            self.found = dict(
-                islice(self.found.items(), before)
-            )  # Its members would hide its name in the log.
+            # Drop the members that were noted, which would crowd the value's own name out of the log.
+            self.found = dict(islice(self.found.items(), before))
             self._note(name, os.urandom(16))
 
     def _add(self, name: str, value: Any, within: tuple[int, ...]) -> None:
         self._room -= 1
         if self._room < 0:
             raise OverflowError
-        is_unset = not within and (value is None or value is ...)  # The latter is structlog's.
+        is_unset = not within and (value is None or value is ...)  # structlog unbinds a variable with `...`.
         if is_unset or self._ignores(name):
             return
         if isinstance(value, _WHOLE):

@@ -13,7 +13,7 @@ from benzene_hosting.idempotency.record import Record, write_record
 
 
 class DotnetRecords(ABC):
-    """A store's view of them. A key is without .NET's prefix."""
+    """Reads and writes .NET's records in one store. Keys are given without .NET's prefix."""
 
     @abstractmethod
     async def find(self, key: str) -> Literal["completed", "in-progress"] | None:
@@ -37,7 +37,7 @@ class DotnetMessage:
         return found and write_record(replace(request, status=Status.OK if found == "completed" else ""))
 
     async def settle(self, result: Result[Any] | None) -> None:
-        """It is never marked as in progress: .NET would acknowledge a duplicate of a message that may yet fail."""
+        """Record only a success. Given an in-progress record, .NET would acknowledge a duplicate too early."""
         if result is not None and result.is_successful:
             try:
                 with TimeLimit(self._timeout):
@@ -54,6 +54,6 @@ def dotnet_key(context: Context, header: str) -> str | None:
     if not isinstance(body, str | bytes):
         return None
     parts = *context.topic, body if isinstance(body, str) else body.decode(errors="replace")
-    # Each follows its length, which .NET counts in UTF-16.
+    # Each part follows its length, which .NET counts in UTF-16.
     text = "|".join(f"{len(part.encode('utf-16-le', 'replace')) // 2}:{part}" for part in parts)
     return sha256(text.encode(errors="replace")).hexdigest().upper()

@@ -168,7 +168,7 @@ class Idempotency(Feature):
         context.on_completed(claim.settle)
         attempt, until, former = 0, None, self._as_dotnet_knows(context)
         while (data := (former and await former.held(request)) or await claim.take()) is not None:
-            # What an open transaction holds cannot be seen, so it stands for this same request.
+            # Another transaction's uncommitted record cannot be read, so assume that it is for the same request.
             record, payload = (request, b"") if terms.joined and not data else read_record(data)
             if context.caller_waits or record.status or not identity.has_request_of(record):
                 return record, payload
@@ -203,7 +203,7 @@ class Idempotency(Feature):
         try:
             if await claim.finish(write_completion(record, payload, self._store.max_record_size)):
                 return
-        except Exception as error:  # Middleware that caught it would commit work that has no record.
+        except Exception as error:  # Not raised: middleware might catch it, and commit work with no record.
             context.invoker.record_exception(context, error)
             return
         log.warning("A duplicate has the idempotency key, so this invocation is rolled back")

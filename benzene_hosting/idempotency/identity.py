@@ -82,9 +82,14 @@ def digest(*parts: Any) -> str:
     return sha256(ascii(parts).encode()).hexdigest()
 
 
+def is_http_route(context: Context) -> bool:
+    """Whether it is an `HttpContext`. Importing that class would slow the start of a service with no HTTP."""
+    return hasattr(context, "route_values")
+
+
 def is_read(context: Context) -> bool:
     """A read has no effect to repeat, and a stored answer would be stale."""
-    return hasattr(context, "route_values") and context.raw["method"] in ("GET", "HEAD")
+    return is_http_route(context) and context.raw["method"] in ("GET", "HEAD")
 
 
 def verified_token(context: Context) -> str | None:

@@ -46,7 +46,7 @@ def record_result(
             return _without_result(record), b""
         kind, name = content.content_type, content.filename
         return replace(record, format=3, payload="content", content_type=kind, filename=name), content.data
-    # A payload that cannot be written is for the transport to report: one with no reply does not mind.
+    # A payload that cannot be written is for the transport to report: a one-way transport does not mind.
     with suppress(Exception):
         if not target.request_item and not is_stream(result.payload):
             if result.payload is not None and target.response_type is not NoneType:

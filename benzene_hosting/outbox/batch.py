@@ -29,9 +29,9 @@ _ERROR_AFTER = 5
 class _Failure(NamedTuple):
     reason: str
     status: str = ""
-    #: If not, this release cannot send it, and it stays for one that can.
+    #: False if this release cannot send the message, which stays for a release that can.
     tried: bool = True
-    #: If not, the receiver's `Idempotency` says that an earlier delivery is still running.
+    #: False if the receiver's `Idempotency` says that an earlier delivery is still running.
     counts: bool = True
 
 
@@ -85,7 +85,7 @@ class Batch:
         if sent or failed or untried:
             await queue.settle(self.owner, sent, failed, untried)
             del self._sent[: len(sent)], self._failed[: len(failed)], self._untried[: len(untried)]
-        # After the deletions: were those lost, the rest of the lane would be sent again without it.
+        # Bury after deleting. Otherwise a crash in between would send the lane's earlier messages again.
         if dead and isinstance(queue, DeadLetterQueue):
             await queue.bury(self.owner, dead)
             del self._dead[: len(dead)]
@@ -144,7 +144,7 @@ class Batch:
 
     def _fail(self, stored: StoredMessage, failure: _Failure) -> None:
         settings, attempts, topic = self._settings, stored.attempts + failure.counts, stored.message.topic
-        # It may be a peer's text. One that the database refused would stop the whole relay.
+        # The reason may be a peer's text, and one that the database refused would stop the whole relay.
         reason = short_reason(failure.reason)
         fields = {"sent_topic": topic[:200], "row": stored.id, "attempts": attempts, "reason": reason}
         policy = policy_of(self._host.outbound.find(topic), settings)

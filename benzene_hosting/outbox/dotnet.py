@@ -24,12 +24,12 @@ class Unsent(NamedTuple):
 
 
 class DotnetOutbox(ABC):
-    #: Its table's.
+    #: The name of .NET's table.
     name: str
 
     @abstractmethod
     async def unsent(self) -> Unsent:
-        """Nothing, if there is no such table."""
+        """The counts, which are zero if there is no such table."""
 
     @abstractmethod
     async def take_over(self, host: Host, dry_run: bool) -> MigrationReport:
@@ -44,7 +44,7 @@ class Tally:
         self._moved, self._left = Counter[str](), Counter[str]()
 
     def can_move(self, topic: str, *, parked: bool, leased: bool) -> bool:
-        """One that is parked becomes a dead letter, which needs no route yet."""
+        """A parked message becomes a dead letter, which needs no route yet."""
         if not parked and leased:
             self.left("that .NET's relay has leased. Run this again in two minutes")
         elif not parked and self._host.outbound.find(topic) is None:

@@ -64,7 +64,7 @@ class InFlight:
             keeping.cancel()
 
     async def _renew(self, queue: OutboxQueue) -> None:
-        """Also a lease that has lapsed: unless another relay has come by, that keeps a running send from repeating."""
+        """Renews lapsed leases too: unless another relay has taken the message, its running send is not repeated."""
         lease, now = self._lease, time.monotonic()
         if due := [batch for batch in self._batches if batch.renewed + lease / 3 < now]:
             await queue.renew([batch.owner for batch in due], lease)

@@ -79,11 +79,11 @@ class Quotas:
         return bool(resting)
 
     def goes_alone(self, candidate: Candidate) -> bool:
-        """Its handler may be what ended the process, and would take the same batch down with it for ever."""
+        """Whether to lease it alone: its handler may have crashed the process, and would do so to every batch."""
         return candidate.lapsed and (route := self._find(candidate.topic)) is not None and route.sender.local
 
     def admit(self, candidates: Iterable[Candidate]) -> list[Candidate]:
-        """Those that fit, in order. A route with any room takes a message, however large."""
+        """The candidates that fit, in order. A route with any room takes a message, however large."""
         left: dict[OutboundRoute | None, _Room] = {}
         #: What each lane draws on. `None` if its first message did not fit, so that none of it may go.
         lanes: dict[object, _Room | None] = {}

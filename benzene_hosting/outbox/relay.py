@@ -45,7 +45,7 @@ class OutboxRelay:
 
     @property
     def _on_demand(self) -> bool:
-        """It has no loop of its own, because a platform freezes the process, and a test must not race."""
+        """Whether it runs only when flushed: a function's process may be frozen, and a test must not race."""
         return self.host.kind.may_freeze or self.host.kind.is_test
 
     def bind(self, host: Host) -> None:

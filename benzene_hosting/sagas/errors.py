@@ -1,4 +1,4 @@
-"""Each fails its invocation as `service-unavailable`, so that the message is tried again."""
+"""The errors of sagas. Each fails its invocation as `service-unavailable`, so that the message is tried again."""
 
 
 class SagaConflict(RuntimeError):

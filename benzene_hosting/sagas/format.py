@@ -66,7 +66,7 @@ def read(text: str) -> Any:
 
 
 def fingerprint(state: Any) -> object:
-    """It differs after any change, also one that cannot be stored, so that the save is tried and says why."""
+    """A value that differs after any change. An unstorable state always differs, so its save reports why."""
     try:
         return json.dumps(_to_json(state, True))
     except Exception:
@@ -74,7 +74,7 @@ def fingerprint(state: Any) -> object:
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """Those of a pydantic model, a dataclass or a msgspec struct. Any other value has `None`."""
+    """The fields of a pydantic model, a dataclass or a msgspec struct. Any other value has `None`."""
     if isinstance(value, BaseModel):
         return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
     if isinstance(value, msgspec.Struct):

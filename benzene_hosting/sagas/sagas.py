@@ -1,4 +1,4 @@
-"""What a handler asks for."""
+"""`Sagas[T]`, the service through which a handler starts, loads and completes sagas."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, ClassVar, Generic, TypeVar
@@ -87,11 +87,11 @@ class Sagas(Generic[T]):
         return self._wait_for(self.start(key, state))
 
     def load_blocking(self, key: Key) -> T | None:
-        """`load` for the same."""
+        """`load` for code on a thread."""
         return self._wait_for(self.load(key))
 
     def complete_blocking(self, key: Key) -> bool:
-        """`complete` for the same."""
+        """`complete` for code on a thread."""
         return self._wait_for(self.complete(key))
 
     def _wait_for(self, call: Coroutine[Any, Any, R]) -> R:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 class StoredSaga(NamedTuple):
     kind: str
     key: str
-    #: Of the application's model.
+    #: The version of the application's model.
     version: int
     #: A new random number above 0 at each save, so that a saga which starts anew cannot repeat one.
     revision: int
@@ -55,7 +55,7 @@ class SagaStore(ABC):
 
     @abstractmethod
     async def kinds(self) -> Sequence[str]:
-        """Those that have a running saga."""
+        """The kinds that have a running saga."""
 
     @abstractmethod
     async def with_key(self, key: str) -> Sequence[StoredSaga]:

@@ -41,7 +41,7 @@ class SagaUpkeep(Feature):
             return await store.forget(self._host.clock.now().timestamp(), _BATCH) == _BATCH
 
     async def _find_unregistered(self) -> None:
-        """They fail no start-up, because a release must be able to start beside a newer one that has added a kind."""
+        """Only a warning, because a release must be able to start beside a newer one that has added a kind."""
         async with self._host.scope() as scope:
             store = await scope.get(SagaStore)
             running = sorted(set(await store.kinds()) - self._known)

@@ -42,7 +42,7 @@ class Job(Part):
 
     @property
     def section(self) -> str:
-        """A colon would nest it, and a variable's name can have few other signs."""
+        """Only the label's letters and digits: a colon would nest the section, and few signs suit a variable's name."""
         return "benzene:job_" + "_".join(re.findall(r"[^\W_]+", self.label))
 
     @property
@@ -69,7 +69,7 @@ class Job(Part):
         return job
 
     def schedule(self) -> Schedule:
-        """Raises `StartupError` for one that is wrong."""
+        """Raises `StartupError` if the schedule or its time zone is invalid."""
         zone = self._zone()
         if self.every is not None and self.cron is None:
             return Interval(self.every)

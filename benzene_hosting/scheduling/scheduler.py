@@ -54,7 +54,7 @@ class Scheduler(_SchedulerSettings):
             raise StartupError('Scheduler takes jobs, as in Scheduler(Job("cache:warm", every=30)).')
         #: As declared; on the copy that a host uses, with their settings.
         self.jobs: Sequence[Job] = jobs
-        #: Those that it keeps time for. `add_jobs` decides.
+        #: The jobs that this process keeps time for. `add_jobs` sets them.
         self._running: Sequence[Job] | None = None
 
     def filled(self, config: Configuration) -> Self:
@@ -153,7 +153,7 @@ class Scheduler(_SchedulerSettings):
                 await runner.run_due()
             except Exception as error:
                 failures += 1
-                # One alone may be a serializable transaction that another replica's has beaten.
+                # Skip the first failure, which may be only a serialization conflict with another replica.
                 if failures % _LOG_EVERY == 2:
                     log.error("A job's tick cannot be saved, and waits", job=runner.job.label, exc_info=error)
                 seconds = self._host.backoff.delay(failures, 0.25, 5)
@@ -190,7 +190,7 @@ class Scheduler(_SchedulerSettings):
 
 
 def add_jobs(app: AppBuilder) -> None:
-    """This waits for the application's own routes and handlers."""
+    """Choose the jobs that run here, and route them. Call it after the application's own routes and handlers."""
     sections: set[str] = set()
     for declared in app.find_declared(Scheduler):
         app.ignore_settings(*declared.jobs)

@@ -47,7 +47,7 @@ def guard_asyncpg(scope: Scope, connection: Any, close: object) -> Checks:
             query = ask_if_written(lambda name: getattr(connection.get_settings(), name, None))
             try:
                 unsaved = await connection.execute(query) == "SELECT 1"
-            except InFailedSQLTransactionError:  # Nothing but a statement tells.
+            except InFailedSQLTransactionError:  # asyncpg shows an aborted transaction only by this error.
                 raise RuntimeError(BROKEN) from None
             logging.enter_context(connection.query_logger(on_query))
 
@@ -89,7 +89,7 @@ class _History:
         self._listeners.add(self)
 
     def on_silent_rollback(self) -> None:
-        self.lost |= self.has_gaps or not self._aborted  # Otherwise the log tells what it held.
+        self.lost |= self.has_gaps or not self._aborted  # Otherwise `on_query` knows what was lost.
 
     def on_query(self, logged: Any) -> None:
         error = logged.exception
@@ -115,7 +115,7 @@ class _History:
 
 @cache
 def _telling_class(cls: Any) -> Any:
-    """A connection class that tells what the logger does not. The slots leave no room for wrappers on an object."""
+    """A subclass that reports what the query logger misses. asyncpg's slots allow no wrapper on the object."""
 
     async def execute(connection: Any, query: str, *args: Any, **kwargs: Any) -> Any:
         status = await cls.execute(connection, query, *args, **kwargs)

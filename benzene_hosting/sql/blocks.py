@@ -13,7 +13,7 @@ def is_in_block(session: Session) -> bool:
 
 
 def let_begin_once(unit: Any) -> Callable[[], object]:
-    """One `begin()` of this connection or session gives the open transaction, not an error. It returns an undo."""
+    """Let the next `begin()` return the open transaction instead of raising. Returns a function that undoes this."""
     begin = unit.begin
 
     def undo() -> object:
@@ -33,7 +33,7 @@ def let_begin_once(unit: Any) -> Callable[[], object]:
 
 @cache
 def on_leaving_block(cls: type, listener: Callable[[Any], None], method: str = "__exit__") -> None:
-    """For a block that ends normally. Its events are those of `close()`, or of an error that is leaving it."""
+    """Call `listener` as a `with` block ends without an error, which SQLAlchemy's events cannot tell apart."""
     leave = getattr(cls, method)
 
     def tell_and_leave(self: Any, kind: Any, error: Any, traceback: Any) -> Any:
@@ -49,7 +49,7 @@ def on_leaving_block(cls: type, listener: Callable[[Any], None], method: str = "
 
 @cache
 def on_taking_driver(listener: Callable[[Connection], None]) -> None:
-    """For `get_raw_connection()`, the way from an async connection to its driver's."""
+    """Call `listener` before `get_raw_connection()` hands out the driver's connection."""
     from sqlalchemy.ext.asyncio import AsyncConnection  # It needs greenlet, which the rest does not.
 
     take = AsyncConnection.get_raw_connection
@@ -63,7 +63,7 @@ def on_taking_driver(listener: Callable[[Connection], None]) -> None:
 
 @cache
 def on_ending(method: str, listener: Callable[[Connection], None]) -> None:
-    """For a connection's `commit` or `rollback`, which raises no event if SQLAlchemy knows of no transaction."""
+    """Call `listener` before `commit` or `rollback`, which raise no event if SQLAlchemy knows of no transaction."""
     end = getattr(Connection, method)
 
     def tell_and_end(self: Connection) -> None:

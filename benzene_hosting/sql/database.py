@@ -34,7 +34,7 @@ class Database(NamedTuple):
         )
 
     def find_unit_of_work(self, host: Host, user: str, call: str) -> Any:
-        """Its key. `user` and `call` word the error, as "The outbox" and "add_sql_outbox" do."""
+        """The unit of work's key. `user` and `call` word the error, as "The outbox" and "add_sql_outbox" do."""
         keys = [AsyncConnection, AsyncSession] if self.unit_of_work is None else [self.unit_of_work]
         found = [key for key in keys if key in host.services]
         if not found:
@@ -63,7 +63,7 @@ async def run_in(work: AsyncConnection | AsyncSession, function: Callable[..., T
 
 
 def _call(work: sa.Connection | Session, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-    # Our own session would spend a statement on beginning, for those who use the driver beneath.
+    # Bypass the override in `session_unit_of_work`, whose extra statement only work on the driver needs.
     connection = Session.connection(work) if isinstance(work, Session) else work
     require_transaction(connection)
     return hiding_values(connection, function, arguments)

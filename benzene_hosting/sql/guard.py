@@ -38,7 +38,7 @@ def _guard(scope: ServiceScope, value: Any, close: Finaliser) -> Iterable[Finali
 
 
 def _attributes(value: Any) -> Iterable[Any]:
-    """Those that it stores, in slots or not. No property runs."""
+    """The values that an object stores, in slots or not. No property runs."""
     if isinstance(value, tuple):
         return value
     try:

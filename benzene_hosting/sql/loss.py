@@ -49,9 +49,9 @@ LOSS = on_success(lambda: fail_if(True, BROKEN))
 
 
 def report_loss(owner: int) -> None:
-    """Raise, unless the handler of the scope with this id is still running. Then fail it if it succeeds.
+    """Raise, unless the handler of the scope with this id is still running. In that case fail it if it succeeds.
 
-    It may be on its way out of a `begin()` block with a failed result, which an exception would replace.
+    The handler may be on its way out of a `begin()` block with a failed result, which an exception would replace.
     """
     scope = context.scope if (context := current_context.get()) else None
     if not isinstance(scope, ServiceScope) or id(scope) != owner or scope.closed or scope.context is None:

@@ -16,7 +16,7 @@ _ENDINGS = ("commit", "rollback", "close")
 
 def guard_psycopg(scope: object, connection: Any, close: Finaliser) -> Checks:
     aborted, refused, probe = False, False, None
-    discards = close.close == connection.close  # This one was looked up before it could be wrapped.
+    discards = close.close == connection.close  # The scope took this method before it was wrapped.
     autocommits = connection.autocommit and connection.info.transaction_status == IDLE
 
     def on_step(query: Any, was: int, failed: bool) -> None:
@@ -46,7 +46,7 @@ def guard_psycopg(scope: object, connection: Any, close: Finaliser) -> Checks:
     (listeners := listeners_of(connection)).add(on_step)
     if connection.cursor_factory:  # psycopg2 has none by default.
         connection.cursor_factory = _telling_cursor(connection.cursor_factory)
-    with suppress(AttributeError):  # Those of psycopg2 are read-only.
+    with suppress(AttributeError):  # psycopg2's methods are read-only.
         for name in _ENDINGS:
             setattr(connection, name, partial(_telling_ending(type(connection), name), connection))  # type: ignore[arg-type]
         connection.transaction = partial(

@@ -33,7 +33,7 @@ class Notes:
     harmless: bool = False
     #: `with session:` has closed it with changes, and it has not committed since.
     dropped: bool = False
-    #: The transactions with changes that such a block has left. One that it only joined is still open.
+    #: The transactions that had changes when such a block ended. One that the session only joined stays open.
     left: tuple[Transaction, ...] = ()
     #: Its rows may be read after a commit.
     keeps_rows: bool = False

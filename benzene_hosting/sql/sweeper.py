@@ -42,11 +42,11 @@ class Sweeper:
             await asyncio.sleep(_PAUSE)
 
     def next_due(self) -> None:
-        """An expired row does not count, so no test need stop for it."""
+        """Expired rows are ignored already, so `TestHost.advance` need not stop to remove them."""
 
     async def _run(self) -> None:
         while True:
-            await self.run_due()  # It comes first, because a process may not last for an interval.
+            await self.run_due()  # Before the first sleep: a process may not last for an interval.
             await sleep_unless_woken(self._clock, _INTERVAL, asyncio.Event())
 
     async def _remove_if_due(self) -> None:

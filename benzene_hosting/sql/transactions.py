@@ -32,7 +32,7 @@ is_write = re.compile(
 
 @dataclass(slots=True)
 class Transaction:
-    """It holds no connection, scope or exception, any of which would keep its own key alive."""
+    """Holds no connection, scope or exception, any of which would keep its key in `_transactions` alive."""
 
     #: The id of the scope that it belongs to.
     owner: int = 0
@@ -242,7 +242,7 @@ def _on_rollback(connection: Connection) -> None:
 
 
 def _has_written(connection: Connection, statements: set[str]) -> bool:
-    """Only PostgreSQL knows what a function did. Plain reads are spared the question."""
+    """Only PostgreSQL knows what a function did. Plain reads need no query."""
     if connection.dialect.name != "postgresql":
         return False
     if any(map(NOTIFIES, statements)):
@@ -259,7 +259,7 @@ def _is_aborted(connection: Connection, transaction: Transaction) -> bool:
     """Whether PostgreSQL has discarded work. An error on the driver's own connection raises no event, so ask."""
     if connection.dialect.name != "postgresql" or connection.invalidated:  # SQLAlchemy refuses the latter.
         return False
-    # One that erred at once has no work. One with no owner, such as the outbox relay's, is spared the question.
+    # Skip the query if the first statement failed, so nothing is lost, or if no scope owns the transaction.
     if not (transaction.began if transaction.erred else transaction.owner) or not is_open(connection):
         return False
     if connection.dialect.driver.startswith("psycopg"):
@@ -276,7 +276,7 @@ def _is_aborted(connection: Connection, transaction: Transaction) -> bool:
 
 
 def _asyncpg_answers(connection: Connection) -> bool:
-    """Ask the driver itself, at half the cost. After a failure SQLAlchemy asks, and so learns its cause."""
+    """Ask the driver itself, at half the cost. After a failure the caller asks through SQLAlchemy, for the cause."""
     adapter: Any = connection.connection.dbapi_connection
     try:
         adapter.run_async(lambda driver: driver.execute("SELECT 1"))

@@ -14,7 +14,7 @@ from sqlalchemy.util import await_only
 
 from benzene_hosting.sql.transactions import has_one_connection, is_open, is_write
 
-#: In seconds. Then the next writer goes on to SQLite's own wait, so that one which is stuck hangs nobody.
+#: After this many seconds the next writer goes on to SQLite's own wait, so a stuck writer hangs nobody.
 _LONGEST_TURN = 1
 
 

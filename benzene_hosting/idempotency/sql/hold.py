@@ -43,7 +43,8 @@ class Hold:
     ) -> None:
         """`swap_alone` commits by itself.
 
-        On SQLite, `running` has who in this process holds each key, or its record if that is yet to be written.
+        On SQLite, `running` maps each key that this process holds to its connection or session, or to a record
+        that is yet to be written.
         """
         self._context, self._work, self._rows = context, work, rows
         self._running, self._swap_alone = running, swap_alone
@@ -104,7 +105,7 @@ class Hold:
         return self._rows.read(connection, key)
 
     def before_commit(self, connection: sa.Connection) -> None:
-        """Work that commits before there is a result takes the claim with it, which then lasts for its lease."""
+        """If the handler commits before it has a result, commit the claim too. The claim then lasts for its lease."""
         key, record, lease = self._claim
         with TimeLimit(_LOCK_TIMEOUT):
             if self._rows.swap(connection, key, record, record, lease) is not None:
@@ -112,7 +113,7 @@ class Hold:
         self._is_committed = True
 
     async def _has_ended(self) -> bool:
-        """Whether the handler has left nothing to commit. Its factory may then allow no more, or commit none."""
+        """Whether the handler has left nothing to commit. Its factory may then refuse a write, or not commit it."""
         if not self._work.in_transaction():
             return True
         if not self._is_committed or (isinstance(self._unit, Session) and count_changes(self._unit)):

@@ -67,7 +67,7 @@ class Rows:
     def swap(
         self, connection: sa.Connection, key: str, expected: bytes, record: bytes | None, seconds: float
     ) -> bytes | None:
-        """It waits for a transaction that has the row."""
+        """`IdempotencyStore.swap`. It waits for any transaction that has the row locked."""
         if record is None:
             if (held := self.read(connection, key)) != expected:
                 return held

@@ -30,7 +30,7 @@ def partition_of(message_id: str) -> str:
 
 
 def hold(table: Table, writes: Writes, message: OutboxMessage, due: float) -> list[Item]:
-    """The two items that it adds."""
+    """Add the message and its pointer to `writes`, and return those two items."""
     partition, lane = partition_of(message.message_id), lane_number(message)
     sort = f"{max(math.ceil(due * 1e6), 0):016x}{now_micros():016x}{next(_serial) % 2**32:08x}{lane:016x}"
     items = [
@@ -77,7 +77,7 @@ async def release_due(table: Table, now: float) -> float | None:
 
 
 async def _release(table: Table, pointers: list[Item]) -> None:
-    """One lane's, in order."""
+    """Queue one lane's due messages, in order."""
     for pointer in pointers:
         partition, sort = text(pointer, "keptIn"), text(pointer, "sk")
         if (item := await table.get(key(partition, sort))) is None:

@@ -48,7 +48,7 @@ def key(partition: str, sort: str) -> Item:
 
 
 def attributes(**values: str | float | bytes | None) -> Item:
-    """Those that are not `None`."""
+    """The values that are not `None`, as DynamoDB attributes."""
     return {name: _attribute(value) for name, value in values.items() if value is not None}
 
 
@@ -80,7 +80,7 @@ def write_message(message: OutboxMessage) -> Item:
 
 
 def read_message(item: Item) -> OutboxMessage:
-    """One that this release cannot read gets details that make the relay keep it, and say why."""
+    """An item that this release cannot read gets details that make the relay keep it, and say why."""
     version = number(item, "formatVersion")
     details = text(item, "details") if version == FORMAT else json.dumps({"format": f"item {version}"})
     lane = number(item, "lane") if "lane" in item else None

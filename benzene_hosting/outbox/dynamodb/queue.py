@@ -37,12 +37,12 @@ from benzene_hosting.parts import DeadLetter
 #: The most that `BatchWriteItem` takes.
 _DELETIONS = 25
 _MINE = "leaseOwner = :me"
-#: It is also free for its owner, who may be repeating a call whose answer was lost.
+#: A message is also free for its owner, who may be repeating a call whose answer was lost.
 _FREE = f"attribute_exists(pk) AND (attribute_not_exists(heldUntil) OR heldUntil <= :now OR {_MINE})"
 
 
 class DynamoDbOutboxQueue(DeadLetterQueue):
-    """A lane is whoever's has leased its first message. Leases keep to each process's time of day."""
+    """A lane belongs to the relay that has leased its first message. Leases go by each process's own clock."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -199,7 +199,7 @@ class DynamoDbOutboxQueue(DeadLetterQueue):
         return await delayed.release_due(self._table, now)
 
     async def backlog(self) -> Backlog:
-        """Of the first page of each shard, since DynamoDB counts by reading."""
+        """Counts only the first page of each shard, since DynamoDB counts by reading."""
         table = self._table
         pages = await all_of(
             table.page(table.partition("queue", shard), ProjectionExpression="sk, lastFailure")

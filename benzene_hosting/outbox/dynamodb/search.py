@@ -52,7 +52,7 @@ class Search:
         return bool(self._readable(busy))
 
     def _readable(self, busy: Collection[int]) -> list[int]:
-        """The others are read once their earlier messages have been sent."""
+        """The unread lanes that can be read now. The others wait until their earlier messages have been sent."""
         return [lane for lane in self._unread if lane not in busy and lane not in self._found]
 
     def begin(self, *, thorough: bool) -> None:
@@ -78,7 +78,7 @@ class Search:
         return sorted(found, key=lambda each: position_of(each.id))
 
     def claim(self, chosen: list[Candidate]) -> dict[int, list[Candidate]]:
-        """Forget their lanes, and return them by lane."""
+        """Group the chosen messages by lane, and forget those lanes."""
         lanes: dict[int, list[Candidate]] = {}
         for each in chosen:
             lanes.setdefault(lane_of(each.id), []).append(each)

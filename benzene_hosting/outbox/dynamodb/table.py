@@ -23,7 +23,7 @@ from benzene_hosting.outbox.dynamodb.items import (
 from benzene_hosting.parts import Backoff
 
 T = TypeVar("T")
-#: Refusals that pass, as the code of an error or as the reason for a cancelled transaction.
+#: Transient refusals, as the code of an error or as the reason for a cancelled transaction.
 _PASSING = {
     "ProvisionedThroughputExceeded",
     "ProvisionedThroughputExceededException",
@@ -242,7 +242,7 @@ def _leaves_doubt(error: Exception) -> bool:
 
 
 async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Side by side. If one fails, the others still end before that is raised."""
+    """Run the calls concurrently. If one fails, the others still end before its error is raised."""
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     results = []
     for outcome in outcomes:

@@ -30,7 +30,7 @@ class _DueQueries:
         self._is_postgres = dialect == "postgresql"
         self._now = NOW[dialect]
         self.topics = self._topics()
-        # Shown the number, a planner whose statistics have only parked rows would sort the whole queue.
+        # A subquery hides the number. Given it, a planner that knows only parked rows would sort the whole queue.
         unseen = sa.select(sa.literal_column(str(PARKED["position"]))).scalar_subquery()
         self.due = _first(_candidates(table).where(table.c.position < unseen, self._is_due(table)), table)
         self.due_elsewhere = self._due_elsewhere()

@@ -139,7 +139,7 @@ class SqlOutboxQueue(DeadLetterQueue):
     async def _lease(
         self, connection: AsyncConnection, chosen: Sequence[Candidate], owner: str, lease: float, alone: bool
     ) -> list[int]:
-        """Lease those that are still free. A lane is whoever's has its first message, and ends at a gap."""
+        """Lease those that are still free. Of each lane, keep only the messages before the first that was not."""
         values = {"ids": [each.id for each in chosen], "me": owner, "wait": lease}
         statement = self._sql.lease_alone if alone else self._sql.lease
         leased = set((await connection.execute(statement, values)).scalars().all())

@@ -23,7 +23,7 @@ from benzene_hosting.sql.turns import take_turns
 
 
 class _Options(NamedTuple):
-    """Those of the store, as one call gave them."""
+    """The store's options, as one call of `add_sql_sagas` gave them."""
 
     unit_of_work: Any
     engine: Any

@@ -51,7 +51,7 @@ class SqlSagaStore(SagaStore):
         return int(deleted.rowcount)
 
     async def kinds(self) -> Sequence[str]:
-        """One step through the index for each, where DISTINCT would read all of it."""
+        """One step through the index for each kind, where DISTINCT would read all of it."""
         found = [""]
         while kind := await run_in(
             self._work, lambda c: c.scalar(self._sql(c).next_kind, {"after": found[-1]})
@@ -92,7 +92,7 @@ class SqlSagaStore(SagaStore):
 
     @contextmanager
     def _short_wait(self, connection: sa.Connection, kind: str, key: str) -> Iterator[None]:
-        """The holder may be frozen. SQLite has a limit of its own, the connection's `timeout`."""
+        """Limit the wait for a lock, whose holder may be frozen. On SQLite the connection's `timeout` does so."""
         limit = {"value": f"{max(round(self._lock_timeout * 1000), 1)}ms"}
         before = connection.dialect.name == "postgresql" and connection.scalar(_SWAP_LOCK_TIMEOUT, limit)
         try:
@@ -180,11 +180,11 @@ class SqlSagaStore(SagaStore):
         self._changed_in_lost_savepoint = False
 
     def _on_rollback_to_savepoint(self, *_: object) -> None:
-        self._locked.clear()  # Those that were taken inside it are released.
+        self._locked.clear()  # Locks that were taken inside the savepoint are released.
         self._changed_in_lost_savepoint |= self._leave_savepoint() != self._unsaved()
 
     def _leave_savepoint(self) -> list[object]:
-        """One that began before the first lock was not heard of, and nothing had changed by then."""
+        """The unsaved changes when the savepoint began. One from before the first lock has no entry, and had none."""
         return self._savepoints.pop() if self._savepoints else []
 
     def _unsaved(self) -> list[object]:
