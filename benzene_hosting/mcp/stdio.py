@@ -43,9 +43,8 @@ class Stdio:
     async def start(self) -> None:
         # The SDK's own reader cannot be interrupted, so SIGTERM would wait for the client's next line.
         source = os.dup(0)
-        with open(
-            os.devnull, "rb"
-        ) as nothing:  # A handler, or its child, must not read the client's messages.
+        # A handler, or its child, must not read the client's messages.
+        with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         loop = asyncio.get_running_loop()
         threading.Thread(

@@ -34,7 +34,7 @@ def redeliveries(message: DeliveredMessage) -> int:
 
 
 class Copies:
-    """They go one at a time on a connection of their own, where a refusal cannot end the subscription."""
+    """Publishes copies one at a time, on a separate connection, where a refusal cannot end the subscription."""
 
     def __init__(self, mount: ConsumerSettings) -> None:
         self._mount = mount
@@ -50,14 +50,15 @@ class Copies:
         self._may_stand_by = True
         #: Every message has only one delivery, by `delivery_limit`.
         self.has_no_redeliveries = self._backs_up and mount.delivery_limit == 0
-        #: Whether the queue's limit may be 0 all the same, as it may on a quorum queue until a message comes back.
+        #: Whether the queue's real limit may be 0: true for a quorum queue until a message is redelivered.
+        #: `None` until the queue's type is known.
         self._may_be_zero: bool | None = None if self._backs_up and mount.delivery_limit else False
         self._next_announcement = 0.0
         self._has_returned_queue = False
         self._may_leave_copies = True
 
     async def announce(self, message: DeliveredMessage) -> None:
-        """The worker that gave this message back may be another, which is holding a copy of it."""
+        """Tell other workers of a redelivery, so that the one that gave the message back can drop its copy."""
         if not (self._backs_up and redeliveries(message) and time.monotonic() > self._next_announcement):
             return
         self._next_announcement = time.monotonic() + patience(self._mount)
@@ -71,24 +72,24 @@ class Copies:
 
     def is_last(self, message: DeliveredMessage, delivery_count: int) -> bool:
         """Take note of a redelivery, and say whether it needs a backup by `delivery_limit`."""
-        if self.has_no_redeliveries:  # Each would get a lasting copy.
+        if self.has_no_redeliveries:  # Otherwise every message would get a lasting backup.
             return False
         self._may_be_zero = False
         if self._standby is not None:
             self._standby.drop_expiring()
         self._allowed = max(self._allowed, redeliveries(message))
         if isinstance(message.header.properties.headers, UnreadableTable):
-            # It will always fail, and the queue's count is among those headers.
+            # The message will always fail, and its delivery count is in the headers that cannot be read.
             return self._backs_up and delivery_count == 2
         return self._backs_up and redeliveries(message) == self._mount.delivery_limit
 
     def may_be_last(self, message: DeliveredMessage) -> bool:
-        """The limit may be lower than `delivery_limit`, so any message that none has outlasted may be at it."""
+        """The real limit may be below `delivery_limit`, so the highest count seen so far may be the last."""
         is_at_most_seen = self._allowed == redeliveries(message) < self._mount.delivery_limit
         return self.has_no_redeliveries or (self._backs_up and is_at_most_seen)
 
     async def stand_by(self, message: DeliveredMessage, *, is_going_back: bool = False) -> None:
-        """Most that may be last are not, so a copy is to last only after a crash, or if none comes back."""
+        """Hold a copy that reaches the backup queue only after a crash, or if the message is not redelivered."""
         async with self._turn:
             try:
                 async with asyncio.timeout(_COPYING_TIME):
@@ -122,7 +123,9 @@ class Copies:
             self._standby.drop(tag)
 
     async def before_return(self, message: DeliveredMessage) -> None:
-        if not self.may_be_last(message) or await self.back_up(message):
+        # On the last delivery itself, a crash could come before the backup.
+        precedes_last = self._backs_up and 0 < redeliveries(message) == self._mount.delivery_limit - 1
+        if not (precedes_last or self.may_be_last(message)) or await self.back_up(message):
             self.not_needed(message.delivery_tag or 0)
         if self.leaves_copies:
             await self._leave_copy(message)
@@ -135,7 +138,7 @@ class Copies:
         return self._may_be_zero is not False and self._may_leave_copies and self._mount.stopping.is_set()
 
     async def _leave_copy(self, message: DeliveredMessage) -> None:
-        """These do not go one at a time, since there may be thousands and a stop has only seconds."""
+        """These copies are published concurrently, since there may be thousands and a stop has only seconds."""
         try:
             async with self._turn:
                 if not self.leaves_copies:
@@ -233,7 +236,7 @@ class Copies:
     def _properties_of_copy(self, message: DeliveredMessage, is_backup: bool) -> Basic.Properties:
         if not is_backup:
             return properties_of_copy(message, self._mount.url, self._mount.queue)
-        # Put back in its queue, it must not pass for a message that still has this backup.
+        # The time changes the fingerprint, so that a replayed backup is not taken to have a backup still.
         return self._properties_to_keep(message, {COPIED_AT: datetime.now(UTC).isoformat()})
 
     def _properties_to_keep(self, message: DeliveredMessage, added: dict[str, Any]) -> Basic.Properties:

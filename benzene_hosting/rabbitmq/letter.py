@@ -84,7 +84,7 @@ class Letter:
         """Without the record of its failures in the consumer's queue."""
         properties = self.properties_to_keep()
         headers: dict[str, Any] = properties.headers or {}
-        gone: tuple[str, ...] = (DEAD_LETTER,)  # Its id too.
+        gone: tuple[str, ...] = (DEAD_LETTER,)  # As a prefix, this covers the id too.
         headers["x-death"] = [each for each in self._deaths if not self._own([each])]
         if not headers["x-death"]:
             gone += ("x-death", "x-first-death-", "x-last-death-")
@@ -92,7 +92,7 @@ class Letter:
         return properties
 
     def _routing_key(self) -> Any:
-        """The one that it had in the consumer's queue, which may be its topic."""
+        """The routing key that the message had in the consumer's queue, which may be its topic."""
         match self._own(self._deaths):
             case [{"routing-keys": [key, *_]}, *_]:
                 return self._headers.get(ROUTING_KEY, key)

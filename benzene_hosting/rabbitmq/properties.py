@@ -15,7 +15,7 @@ _NOT_COPIED = ("x-delivery-count", "x-acquired-count", "CC", "BCC")
 
 
 def lasting_properties(message: DeliveredMessage) -> Basic.Properties:
-    """They are the same for every delivery."""
+    """The properties that are the same for every delivery of a message."""
     properties = _Properties()
     for name, value in message.header.properties:
         setattr(properties, name, value)

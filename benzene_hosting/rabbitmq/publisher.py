@@ -76,10 +76,11 @@ class Publisher:
             # The library reports a link that has gone silent as a cancellation, which is not the caller's.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            # The broker closes the channel over it, and so tells every waiting send.
+            # An oversized message closes the channel, so every waiting send gets this error.
             if f"message size {len(body)} is larger than" in str(error):
                 return _TOO_LARGE
-            send.outcome_unknown = not isinstance(error, ChannelInvalidStateError)  # That one was never sent.
+            # If the channel was closed already, nothing was sent.
+            send.outcome_unknown = not isinstance(error, ChannelInvalidStateError)
             raise Undelivered(f"The channel closed before the confirmation: {error!r}") from None
         self._written = 0
         return _ACCEPTED

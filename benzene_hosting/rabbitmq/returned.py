@@ -32,7 +32,7 @@ async def declare_returned(channel: Channel, mount: ConsumerSettings) -> bool:
 async def add_returned(
     channel: Channel, mount: ConsumerSettings, body: bytes, properties: Basic.Properties
 ) -> None:
-    """It is not mandatory, since a queue that has gone is no longer needed."""
+    """Publish without `mandatory`: if another worker has deleted the queue, the copy is not needed."""
     # On the message, because the broker refuses workers that declare a queue with different times.
     properties.expiration = str(int(1000 * mount.consumer_timeout))
     await channel.basic_publish(body, routing_key=mount.returned_queue, properties=properties)

@@ -44,7 +44,7 @@ class Settlements:
 
     @contextmanager
     def held_back(self) -> Iterator[None]:
-        """Meanwhile no prefetch is freed."""
+        """Delay settlements until the block ends, so that the broker sends nothing in their place."""
         waiting = self._held_back = list[tuple[int, bool]]()
         try:
             yield

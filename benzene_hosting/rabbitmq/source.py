@@ -103,7 +103,7 @@ class _Source(QueueSource[DeliveredMessage]):
                 await self._subscription.touch()
         if self._arriving:
             await asyncio.wait(self._arriving)
-        # These go back with the channel.
+        # Prefetched messages go back when the channel closes.
         await asyncio.gather(*map(self._copies.before_return, self._buffer), *self._leaving)
         await self._copies.finish()
 
@@ -128,7 +128,7 @@ class _Source(QueueSource[DeliveredMessage]):
             metadata.pop(EXCHANGE, None)
             metadata.pop(USER_ID, None)
         context = mount.context(metadata, message.body, message, str(routing_key))
-        names = mount.host.names  # They are in lower case already.
+        names = mount.host.names  # Header names are in lower case already.
         mount.labelled(context, properties.content_type)
         if properties.correlation_id:
             dict.setdefault(context.headers, names.correlation_id, properties.correlation_id)
@@ -145,7 +145,7 @@ class _Source(QueueSource[DeliveredMessage]):
         self._settle(_tag(message), done=True)
 
     async def divert(self, message: DeliveredMessage, context: Context) -> bool:
-        # One that could not be decoded has no count yet, and its wait must grow too.
+        # A message that could not be decoded has no count yet, and its back-off must grow too.
         context.delivery_count = context.delivery_count or self._count(message)
         return False
 
@@ -228,14 +228,15 @@ class _Source(QueueSource[DeliveredMessage]):
             await self._copies.announce(message)
 
     async def _protect(self, message: DeliveredMessage) -> None:
-        """Before it runs, because a crash or a shutdown would end this delivery as surely as a failure."""
+        """Copy a message before it runs, because a crash or a shutdown also uses up its delivery."""
         if self._copies.is_last(message, self._count(message)):
             await self._back_up(message)
         elif self._copies.may_be_last(message):
             await self._copies.stand_by(message)
         else:
             return
-        await self._copies.made()  # Its crash would end the deliveries that came with it too.
+        # If this message crashes the process, the others in the prefetch must have their copies too.
+        await self._copies.made()
 
     def _offer(self, message: DeliveredMessage) -> None:
         self._buffer.append(message)

@@ -11,7 +11,7 @@ FULL_BYTES = 1 << 18
 
 
 class WriteQueue(asyncio.Queue[ChannelFrame]):
-    """The library's own holds ten frames, however small, and each costs a system call.
+    """aiormq's own queue holds ten frames, however small, and each costs a system call.
 
     An eleventh publisher would wait with the channel's lock, which then lets only one pass in each turn.
     """

@@ -474,6 +474,24 @@ async def test_a_lower_limit_loses_nothing_when_each_delivery_ends_in_a_crash(ra
     assert (origin["subscription"], origin["key"], origin["exchange"]) == (f"/{queue.name}", None, None)
 
 
+async def test_a_worker_that_dies_as_the_last_delivery_arrives_loses_nothing(rabbitmq):
+    async def act(body):
+        return len(run.seen) == 7 and await asyncio.Future()
+
+    queue = await Queue(rabbitmq.url, "quorum").create(delivery_limit=3)
+    async with consuming(queue, act, {"benzene:host:grace_period": 0}, delivery_limit=3, **QUICK) as run:
+        await queue.publish(jobs(1))  # It shows that the queue allows three redeliveries.
+        await wait_until_async(lambda: len(run.seen) == 4)
+        await queue.publish(jobs(2))
+        await wait_until_async(lambda: len(run.seen) == 7)
+    assert await queue.unsettled() == 1
+    async with queue.channel() as channel:
+        await (await channel.get_queue(queue.name)).get()
+    backup = beside(queue, "backup")
+    assert (await queue.unsettled(), await backup.ready()) == (0, 2)
+    assert [(await backup.get()).body for _ in range(2)] == [b"1", b"2"]
+
+
 async def test_a_redelivery_that_succeeds_leaves_no_copy(rabbitmq):
     async def act(body):
         return [each.body for each in run.seen].count(body) == 2
