@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 from pydantic import BaseModel, create_model
+from pydantic_core import to_json
 
 from benchmarks import asgi_peers
 from benchmarks.domain import PeerOrder, PeerReceipt, Store, order_json
@@ -97,6 +98,9 @@ async def beside_pydantic(lines, calls):
             "pydantic": theirs.model_dump_json,
         }
         report("Writing the receipt", await best_times(writing, calls))
+    plain = json.loads(data)
+    writing = {"benzene": partial(serializer.serialize, plain, dict), "pydantic": partial(to_json, plain)}
+    report(f"Writing {lines} lines as dicts", await best_times(writing, calls))
 
 
 async def start_up(handlers):

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextvars import ContextVar
-from datetime import date, time
+from datetime import date, datetime, time
 from enum import Enum
 from functools import cache, cached_property, partial
+from itertools import chain
 from typing import Any, Literal
 from uuid import UUID
 
@@ -25,6 +26,10 @@ from benzene.serialization.write_schema import CONFIG, WriteSchema
 _UNBOUNDED = UNTYPED | {"json", "message", "root-model"}
 PLAIN = frozenset({str, int, float, bool, type(None)})
 AS_THEY_ARE = (str, int, float, date, time, UUID, Enum)
+#: The commonest classes that pydantic writes as we would.
+_READY = PLAIN | {date, datetime, time, UUID}
+#: Up to this many items, going through a list costs less than asking whether that is needed.
+_FEW = 2
 NO_FORM = "is a class with no JSON form."  # pydantic passes on only the text of an exception
 _NO_MEMBER = "`__getitem__`: TypeError"  # a list or the like was looked up among an enum's members
 #: For a caller that walks a value after writing it. It sets a dictionary here, and each iterator that
@@ -137,14 +142,16 @@ class Writers:
 
     def _untyped(self, value: Any) -> Any:
         # Test exact classes first: `isinstance` with an abstract class costs ten times as much.
-        if (kind := type(value)) in PLAIN:
+        if (kind := type(value)) in _READY:
             return value
         if kind is dict or (kind is not list and isinstance(value, Mapping)):
-            return {key: v if type(v) in PLAIN else self._untyped(v) for key, v in value.items()}
+            return {key: v if type(v) in _READY else self._untyped(v) for key, v in value.items()}
         if kind is not list and isinstance(value, AS_THEY_ARE):
             return value
+        if kind is list and len(value) > _FEW and _needs_no_walk(value):
+            return value
         if kind is list or isinstance(value, list | tuple) or is_listed(value):
-            return [item if type(item) in PLAIN else self._untyped(item) for item in value]
+            return [item if type(item) in _READY else self._untyped(item) for item in value]
         if isinstance(value, Iterator):
             return self._untyped(self.iterators.items_of(value))
         if not (writer := self.of_class(type(value))):
@@ -154,6 +161,13 @@ class Writers:
         except Misfit:  # nothing checks a dataclass's fields or a model's defaults, so they may need reading
             pass
         return self._repair(value, type(value), writer.plain)
+
+
+def _needs_no_walk(items: list[Any]) -> bool:
+    """Whether a list holds only ready values, or only dictionaries of them, as the rows of a query are."""
+    if (kinds := set(map(type, items))) == {dict}:
+        return _READY.issuperset(map(type, chain.from_iterable(map(dict.values, items))))
+    return kinds <= _READY
 
 
 def is_listed(value: Any) -> bool:
