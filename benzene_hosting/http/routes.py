@@ -94,8 +94,13 @@ def split_path(path: str) -> list[str]:
 def _fold(segment: str | Parameter) -> str | Parameter:
     """The segment in lower case and without its parameter's name, for comparing routes."""
     if isinstance(segment, str):
-        return segment.lower()
-    return Parameter(segment.prefix.lower(), "", segment.suffix.lower())
+        return _lower(segment)
+    return Parameter(_lower(segment.prefix), "", _lower(segment.suffix))
+
+
+def _lower(text: str) -> str:
+    """Leaves "İ" alone, whose lower case is two characters and would move a parameter's value."""
+    return "İ".join(map(str.lower, text.split("İ")))
 
 
 class Template:
@@ -198,4 +203,4 @@ def _has_value(segment: str, prefix: str, suffix: str) -> bool:
 
 
 def _fold_path(segments: Sequence[str]) -> list[str]:
-    return ["", *map(str.lower, segments[1 : None if segments[-1] else -1])]
+    return ["", *map(_lower, segments[1 : None if segments[-1] else -1])]

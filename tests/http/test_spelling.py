@@ -148,6 +148,19 @@ async def test_ignore_case_serves_every_spelling():
         assert (await host.http.get("/Files/VA.b.JSON")).json() == ["/files/v{name}.json", "A.b"]
 
 
+async def test_a_letter_whose_lower_case_is_longer_leaves_no_parameter_empty():
+    async def show(name: str) -> str:
+        return name
+
+    def configure(app):
+        app.mount(Http(ignore_case=True)).add_handler(show, "show")
+        app.add_endpoint(HttpRoute("GET", "/i{name}.k", "show"))
+
+    async with TestHost(startup(configure)) as host:
+        assert (await host.http.get("/İ.k")).status_code == 404
+        assert (await host.http.get("/Iİ.K")).json() == "İ"
+
+
 async def test_a_workers_probes_redirect_too():
     port = free_port()
     async with (
