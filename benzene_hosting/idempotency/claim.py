@@ -144,9 +144,8 @@ class JoinedClaim(Claim):
         """The transaction holds the key."""
 
     async def finish(self, record: bytes) -> bool:
-        if is_streamed(
-            self._context.result
-        ):  # The stream is yet to run, and may commit or roll back meanwhile.
+        # A stream is yet to run, and may commit or roll back meanwhile.
+        if is_streamed(self._context.result):
             self._scope.finalisers.append(on_success(lambda: self._write_after_stream(record)))
             return True
         return await self._write(record)
