@@ -149,8 +149,8 @@ async def test_ignore_case_serves_every_spelling():
 
 
 async def test_a_letter_whose_lower_case_is_longer_leaves_no_parameter_empty():
-    async def show(name: str) -> str:
-        return name
+    async def show(name: str) -> Result[str]:
+        return Result.ok(name)
 
     def configure(app):
         app.mount(Http(ignore_case=True)).add_handler(show, "show")
