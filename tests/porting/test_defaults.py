@@ -18,7 +18,7 @@ from tests.contract.gallery import Size
 from tests.porting.documents import HOSTILE, TEXT, benzene, document, record, saved
 from tests.porting.test_client import generate  # noqa: F401
 from tests.porting.test_headers_and_files import breaks, contract, url_of
-from tests.porting.test_import import imported
+from tests.porting.test_import import imported, succeeds
 from tests.support import startup
 
 pytestmark = pytest.mark.slow
@@ -81,6 +81,20 @@ def test_an_import_breaks_no_caller(tmp_path, handler):
     derived = subprocess.run(command, cwd=tmp_path / "out", capture_output=True, check=True).stdout
     assert json.loads(derived)["requests"] == source["requests"]
     assert benzene("diff", saved(tmp_path, source), "-", input=derived).output == "No changes.\n"
+
+
+def test_an_imports_tests_pass_for_requests_that_are_text_in_json(tmp_path):
+    forms = [
+        {"format": "uuid"},
+        {"format": "date"},
+        {"enum": ["new"]},
+        {"nullable": True},
+        {"format": "byte"},
+        {},
+    ]
+    requests = [{"topic": f"t{number}", "request": TEXT | form} for number, form in enumerate(forms)]
+    imported(tmp_path, document(requests, runtime="python"))
+    assert "7 passed" in succeeds(tmp_path / "out", "pytest")
 
 
 def test_an_import_names_the_defaults_that_it_cannot_write(tmp_path):

@@ -66,6 +66,10 @@ MISTAKES = {
     "discriminator/mapping": document([{"topic": "a", "request": {"discriminator": {"mapping": [1]}}}]),
     "lists a twice": document([ENTRY, ENTRY]),
     "not in components.schemas": document([{"topic": "a", "request": ref("Lost")}]),
+    "schemas/Hidden": early(
+        [{"topic": "a", "request": record({"b": ref("B") | {"items": ref("Hidden")}}, ["b"])}],
+        {"B": record({})},
+    ),
     "other.json": document([{"topic": "a", "request": {"$ref": "other.json#/A"}}], {"A": TEXT}),
     "It is nested too deeply": document([{"topic": "a", "request": nested(400)}]),
     "types are nested too deeply": chain(2000),

@@ -149,6 +149,7 @@ def parse(data: bytes) -> Json:
     closure(document, *PARTS)
     if is_dotnet(document):
         restate(document)
+        closure(document, *PARTS)  # Keywords beside a `$ref` were ignored, and may count now.
     return document
 
 

@@ -204,6 +204,8 @@ class _ProjectFiles:
                 sent |= take_headers(request, resolver.view(entry["request"]).schema)
             except NoExample:
                 request, skip = {}, '@pytest.mark.skip(reason="Write a request that fits the rules.")\n'
+            if isinstance(request, str) and self._models.type_of(entry, "request") != "str":
+                request = json.dumps(request).encode()  # `invoke` would read bare text as a JSON body.
             headers = f", {sent!r}" if sent else ""
             tests.append(f"""
 {skip}async def test_{names.claim(snake(" ".join(topic), "topic"))}_answers(benzene_host: TestHost) -> None:
