@@ -136,5 +136,10 @@ def test_the_readme_checks_the_projects_own_host_and_calls_a_handler(tmp_path, h
     succeeds(project, "ruff", "check", "--select", "E,F,I")
 
 
+def test_a_project_called_benzene_keeps_out_of_the_frameworks_settings(tmp_path):
+    printed = succeeds(new(tmp_path / "benzene"), "benzene", "check")
+    assert "benzene-service is ready" in printed and "Warning" not in printed
+
+
 def test_a_project_with_a_database_is_strictly_typed(tmp_path):
     assert "Success" in succeeds(new(tmp_path / "shop", "--host", "lambda", "--database"), "mypy", ".")

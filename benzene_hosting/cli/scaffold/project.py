@@ -15,7 +15,6 @@ from benzene_hosting.parts import HostKind
 _TEMPLATES = Path(__file__).parent / "templates"
 #: Names that Benzene, or a project's own files and folders, have.
 _RESERVED = {
-    "benzene",
     "benzene_hosting",
     "build_lambda",
     "dist",
@@ -134,6 +133,8 @@ class Project:
 def _words_of(name: str) -> list[str]:
     """The words of a name, in lower case. The first begins with a letter, as an identifier must."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", name[:80])]
+    if words == ["benzene"]:  # That section of the settings is the framework's.
+        return ["benzene", "service"]
     return words if words and words[0][0].isalpha() else ["service", *words]
 
 
