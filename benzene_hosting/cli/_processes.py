@@ -18,7 +18,7 @@ _WATCHED = (".py", ".json", ".toml", ".yaml", ".yml", ".env")
 
 
 class _Worker:
-    """A process, and in turn each of its replacements."""
+    """A worker process, which is restarted when it exits."""
 
     def __init__(self, command: Sequence[str], backoff: Backoff) -> None:
         self._command, self._backoff = command, backoff
@@ -28,7 +28,7 @@ class _Worker:
         self._begins = time.monotonic()
         self._early_exits = 0
 
-    def look_after(self) -> None:
+    def supervise(self) -> None:
         now = time.monotonic()
         if self.process is None:
             if now >= self._begins:
@@ -43,12 +43,12 @@ class _Worker:
 
 
 def run_workers(commands: Sequence[Sequence[str]], backoff: Backoff) -> int:
-    """Replace those that die, until a signal comes or none of them can start."""
+    """Run a worker for each command, and restart any that exits, until a signal comes or none can start."""
     stopping = _on_signal()
     workers = [_Worker(command, backoff) for command in commands]
     while not stopping.is_set():
         for worker in workers:
-            worker.look_after()
+            worker.supervise()
         if all(worker.process is None and worker.failed_to_start for worker in workers):
             return 1
         stopping.wait(0.2)
@@ -104,7 +104,7 @@ def _on_signal() -> threading.Event:
 
 
 def _stop(children: Sequence[subprocess.Popen[bytes]]) -> bool:
-    """Drain them all, and say whether any failed."""
+    """Send each child SIGTERM, wait for it to drain, and say whether any failed."""
     for child in children:
         child.terminate()
     return any([child.wait() not in (0, -signal.SIGTERM) for child in children])  # noqa: C419 - wait for every one

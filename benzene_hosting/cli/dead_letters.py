@@ -63,7 +63,7 @@ class _Job:
         asyncio.run(run())
 
     def find(self, keep: Callable[[str, DeadLetter], Any], limit: int) -> dict[str, list[Any]]:
-        """By source, what `keep` makes of its oldest letters. A `limit` of 0 is none."""
+        """The oldest letters of each source, each mapped by `keep`. A `limit` of 0 means all."""
         found: dict[str, list[Any]] = defaultdict(list)
         is_wanted = topic_matcher(self.topics or ["*"])
 
@@ -110,7 +110,7 @@ def _choosing(function: F) -> F:
 
 @click.group("dead-letters")
 def command() -> None:
-    """Look at the messages that were given up, and replay or drop them. Nothing of the service is started."""
+    """List, show, replay or drop dead letters, without starting the service."""
 
 
 @command.command("list")
@@ -119,7 +119,7 @@ def command() -> None:
 @_limit_option(100)
 @_common
 def list_(limit: int, **options: Any) -> None:
-    """List dead letters. Looking uses up nothing."""
+    """List dead letters, and leave them where they are."""
     job = _Job(**options)
     found = job.find(summary, limit and limit + 1)
     letters = [each for some in found.values() for each in some[: limit or None]]
@@ -193,7 +193,7 @@ def _change(
         raise click.UsageError("Give either ids or --all.")
     if ids and (job.topics or limit):
         raise click.UsageError("--topic and --limit go with --all.")
-    # Chosen before any is changed, so that one which dies again at once is not met again.
+    # List the ids first, or a replayed message that fails again at once would be replayed for ever.
     chosen = job.find(lambda _, letter: letter.id, limit) if every else {}
     count = len(ids) + sum(map(len, chosen.values()))
     if ask and count and (every or count > 1):

@@ -35,7 +35,7 @@ def command(startup: str | None, kind: str, settings: tuple[str, ...], as_json: 
 
 
 def _needs(node: Node) -> Sequence[Node]:
-    """The framework's own services are shown without their insides. A list of services is not one of those."""
+    """The dependencies to draw. Those of the framework's own classes are left out."""
     is_opaque = isinstance(node.implementation, type) and is_frameworks(node.implementation)
     return () if is_opaque else node.dependencies
 

@@ -21,7 +21,7 @@ from benzene_hosting.parts import Migration, MigrationReport
 def command(startup: str | None, kind: str, settings: Sequence[str], as_json: bool, dry_run: bool) -> None:
     """Take over the work that a .NET service left in its stores.
 
-    Nothing of the service is started, and the command can be repeated. It exits with 1 if anything is left.
+    The service is not started, and the command can be repeated. It exits with 1 if anything is left.
     """
     outcomes = asyncio.run(_run_all(load(startup, settings).build(kind), dry_run))
     if as_json:
@@ -34,7 +34,7 @@ def command(startup: str | None, kind: str, settings: Sequence[str], as_json: bo
 
 
 async def _run_all(host: Host, dry_run: bool) -> list[dict[str, Any]]:
-    """One that fails is reported, and the others go on."""
+    """A migration that fails is reported, and the others still run."""
     outcomes = []
     async with host.unstarted():
         for migration in host.services.instances(Migration):

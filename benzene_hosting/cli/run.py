@@ -40,16 +40,16 @@ def command(
         sys.exit(run_reloading([*child, f"--workers={workers}"]))
     host = load(startup, settings).build(kind)
     if workers > 1:
-        # Only where it is needed, since a container may have nowhere to write.
-        with _meeting_place() if Siblings in host.services else nullcontext("") as folder:
+        # Made only if the workers talk to each other, since a container may have nowhere to write.
+        with _socket_folder() if Siblings in host.services else nullcontext("") as folder:
             child += ["--set=benzene:host:reuse_port=true", f"--set=benzene:host:worker_folder={folder}"]
             commands = [[*child, f"--set=benzene:host:worker={number}"] for number in range(workers)]
             sys.exit(run_workers(commands, host.backoff))
     sys.exit(serve(host))
 
 
-def _meeting_place() -> AbstractContextManager[str]:
+def _socket_folder() -> AbstractContextManager[str]:
     try:
         return TemporaryDirectory(prefix="benzene-")
-    except OSError:  # No socket can be made there either, so each part decides whether it can do without.
+    except OSError:  # Binding a socket in os.devnull fails too, and each part handles that in its own way.
         return nullcontext(os.devnull)

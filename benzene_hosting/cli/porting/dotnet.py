@@ -25,7 +25,7 @@ _ZERO_TEXTS = {
     "time": "00:00:00",
     "date-span": "00:00:00",
 }
-#: Types that are described by their properties but written in another form: one of those, and the form.
+#: Types that .NET describes as objects but serializes otherwise: a property that identifies each, and its real schema.
 _CONVERTED: dict[str, tuple[str, Json]] = {
     "TimeSpan": ("totalDays", {"type": "string", "format": "date-span"}),
     "DateOnly": ("dayNumber", {"type": "string", "format": "date"}),
@@ -70,7 +70,7 @@ def restate(document: Json) -> None:
                 _restate_member(member, name in schema.get("required", ()), components, early)
     for schema in schemas if early else ():
         if "properties" in schema:
-            schema["required"] = list(schema["properties"])  # Each is always written.
+            schema["required"] = list(schema["properties"])  # C# always writes every member.
         if schema.get("additionalProperties") is False:  # Unknown members are ignored.
             del schema["additionalProperties"]
             schema.setdefault("properties", {})

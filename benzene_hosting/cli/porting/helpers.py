@@ -1,4 +1,4 @@
-"""The marks and base classes that generated models use. A module gets only those that it needs."""
+"""The annotations and base classes that generated models use. A module gets only those that it needs."""
 
 HELPERS = {
     "OMIT_NONE": """

@@ -158,7 +158,7 @@ class _Annotations(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        """In a union of tagged classes, a value with no tag is refused. Their defaults would let the first take it."""
+        """Give a union of tagged classes a discriminator. Otherwise its first class accepts an untagged value."""
         keys = [text for text in map(ast.unparse, _operands(node)) if text != "None"]
         members = [self._models[key].members[:1] if key in self._models else [] for key in keys]
         tags = {

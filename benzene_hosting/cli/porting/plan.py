@@ -102,7 +102,7 @@ class Plan:
                 self._reference(view, name)
 
     def payload(self, schema: Json, hint: str, part: str) -> tuple[Json, str | None]:
-        """Restated, and its default as Python source."""
+        """A request, response or event's schema for the generator, and its default as Python source."""
         view = self._resolver.view(schema)
         # Whole `bytes` are sent and read raw. Only Python does that, and its handlers still answer in base64.
         is_base64 = not self._python or (part == "response" and not self._rules)
@@ -130,7 +130,8 @@ class Plan:
     def _unnamed(self, view: View, hint: str, owner: Model | None) -> Json:
         schema = view.schema
         if choices := options(schema):
-            # Of two that fit, the first is taken. A value with no tag is a base class's, where C# wrote it.
+            # Pydantic takes the first option that fits. Early .NET writes a base class with no tag, so there
+            # untagged options go first. Elsewhere tagged options do.
             choices.sort(key=lambda each: (id(self._resolver.view(each).schema) in self._tags) == self._early)
             return {"anyOf": [self._option(schema, each, hint, owner) for each in choices]}
         rules = _rules_of(view) if self._rules and owner else {}
@@ -194,7 +195,7 @@ class Plan:
             return "IntFlag"
         if self.is_csharp and isinstance(values[0], int):
             return "NumberedEnum"
-        return "NamedEnum" if self.is_csharp and enum.name else ""  # One with no name is a rule on a string.
+        return "NamedEnum" if self.is_csharp and enum.name else ""  # An inline enum is a validator's rule.
 
     def _fill(self, key: str, schema: Json) -> None:
         model, properties, restated = self.models[key], schema.get("properties", {}), {}
@@ -303,7 +304,7 @@ def _rules_of(view: View) -> Json:
 
 
 def _field_names(wires: list[str]) -> dict[str, str]:
-    """Those that need no alias choose first. No field is named like another's wire name."""
+    """A Python name for each wire name, never another field's wire name. Fields that need no alias choose first."""
     wanted = {wire: snake(wire, "field") for wire in wires}
     wanted = {
         w: f"field_{n}" if n.startswith(("model_validate", "model_dump")) else n for w, n in wanted.items()

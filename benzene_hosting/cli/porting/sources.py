@@ -57,5 +57,5 @@ def _fetch(address: str, headers: Mapping[str, str]) -> bytes:
         raise DocumentError(f"It answered HTTP {error.code}.{_HINTS.get(error.code, '')}") from None
     except OSError as error:
         raise DocumentError(f"It cannot be reached: {getattr(error, 'reason', error)}.") from None
-    except (ValueError, HTTPException):  # Their texts repeat the header or the query.
+    except (ValueError, HTTPException):  # Their messages quote the header or query, which may be secret.
         raise DocumentError("The address or a header is malformed, or the answer is not HTTP.") from None

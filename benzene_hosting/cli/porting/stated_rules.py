@@ -21,16 +21,16 @@ class StatedRules:
     """What one member's schema says besides the usual keywords, as in "Not Empty. Less Than 10"."""
 
     def __init__(self, member: Json) -> None:
-        #: Keywords that say the same as a rule.
+        #: The rules that schema keywords can state, such as `minimum`.
         self.bounds: Json = {}
-        #: The names of the marks that check the others.
+        #: The names in `HELPERS` of the validators for rules that have no keyword.
         self.checks = ["EMAIL"] if member.get("format") == "email" and member.get("type") == "string" else []
         #: The rules that cannot be generated, in the document's words.
         self.others = [
             f"the format {form}" for form in ("tel", "credit-card") if member.get("format") == form
         ]
         text = member.get("description")
-        #: Whether the description is a list of rules, and not a person's.
+        #: Whether the description is a list of rules, rather than prose.
         self.is_listed = text == "" or bool(text and _FIRST_WORDS.match(text))
         rules = _split(member) if self.is_listed else []
         self.needs_a_value = "Not Empty" in rules or "Not Null" in rules

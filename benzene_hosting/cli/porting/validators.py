@@ -41,7 +41,7 @@ class {name}:
 
 
 def _unchecked(request: Model) -> list[str]:
-    """Its own and those of the classes inside it, since a validator is given only whole requests."""
+    """The unchecked rules of a request and its nested classes, since a validator gets only whole requests."""
     reached = [request]
     for model in reached:
         reached += [each for each in dict.fromkeys(model.uses) if each not in reached]
