@@ -13,22 +13,33 @@ from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Final
 
+from benzene.container.wrappers import layers
+
 #: A decorator's result holds its function within a few references. An application holds far more, and no such function.
 _MOST_SEARCHED: Final = 2000
-_KINDS: Final = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_ASYNC_KINDS: Final = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_KINDS: Final = _ASYNC_KINDS | inspect.CO_GENERATOR
 
 
-def being_decorated(target: object) -> FunctionType | None:
-    """The function whose decorators are being applied right now, if `target` is that function or holds it."""
+def being_decorated(target: object) -> list[FunctionType]:
+    """The function whose decorators are being applied right now, and its wrappers, if `target` is or holds them."""
     running = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe())
     ]
+    passed: list[FunctionType] = []
     for each in islice(_held_by(target), _MOST_SEARCHED):
         if type(each) is FunctionType:
             code = each.__code__
             if any(file == code.co_filename and line in _heading(code) for file, line in running):
-                return each
-    return None
+                return [each, *(other for other in passed if _may_answer_for(other, each))]
+            passed.append(each)
+    return []
+
+
+def _may_answer_for(wrapper: FunctionType, function: FunctionType) -> bool:
+    """A wrapper such as a cache need not call its function. A plain one around an async one has no result to keep."""
+    is_async = [bool(each.__code__.co_flags & _ASYNC_KINDS) for each in (wrapper, function)]
+    return is_async != [False, True] and any(each is function for each in layers(wrapper))
 
 
 def wrap_in_place(function: FunctionType, wrap: Callable[[FunctionType], Callable[..., Any]]) -> None:

@@ -58,12 +58,13 @@ class Guard:
     def apply(self) -> Any:
         """What stands for the target from now on. A class, an object or a new function is changed in place."""
         target = self._target
-        if _is_handle(target) or _is_handle(getattr(target, "handle", None)) or not callable(target):
+        if _is_left_to_pipeline(target) or not callable(target):
             return target
-        if function := being_decorated(target):
+        functions = being_decorated(target)
+        for function in functions:
             wrap_in_place(function, lambda original: self._wrap(original, like=original))
-            if function is target:
-                return target
+        if any(function is target for function in functions):
+            return target
         if not inspect.isclass(target) and not _give_own_class(target):
             return self._wrap(target, like=target)
         self._guard_methods(target)
@@ -85,7 +86,7 @@ class Guard:
 
         def init_subclass(subclass: Any, /, **options: Any) -> None:
             (own.__get__(None, subclass) if own else super(cls, subclass).__init_subclass__)(**options)
-            if not _is_handle(getattr(subclass, "handle", None)):
+            if not _is_left_to_pipeline(subclass):
                 self._guard_methods(subclass)
 
         cls.__init_subclass__ = classmethod(init_subclass)
@@ -177,6 +178,12 @@ def _inherited(cls: type, name: str) -> Callable[..., Any]:
 
 def _is_asgi(method: Any) -> bool:
     return [each.name for each in Signature(method).parameters][-2:] == ["receive", "send"]
+
+
+def _is_left_to_pipeline(target: Any) -> bool:
+    """Whether it is, or has, a `handle` that returns a `Result`. The name alone may be another framework's."""
+    methods = (target, getattr(target, "handle", None))
+    return any(_is_handle(method) and _returns_result(method) for method in methods)
 
 
 def _is_handle(method: Any) -> bool:

@@ -19,6 +19,16 @@ def logged(function):
     return wrapper
 
 
+def cached(function):
+    kept = {}
+
+    @functools.wraps(function)
+    def wrapper(name):
+        return kept.get(name) or kept.setdefault(name, function(name))
+
+    return wrapper
+
+
 def legacy_site():
     require("flask", install="pip install flask")
     import flask
@@ -57,21 +67,43 @@ def legacy_site():
     def own_decorator(name):
         return name
 
+    @admins_only
+    @site.get("/cached/<name>")
+    @cached
+    def is_cached(name):
+        return name
+
     @site.get("/open/<name>")
     def is_open(name):
         return name
 
-    return site, ["below", "above", "far-above", "stacked", "own-decorator"]
+    return site, ["below", "above", "far-above", "stacked", "own-decorator", "cached"]
 
 
 @pytest.mark.filterwarnings("ignore:starlette.middleware.wsgi is deprecated")
 async def test_a_mounted_flask_application():
+    site, forms = legacy_site()
+    from flask.views import MethodView
     from starlette.middleware.wsgi import WSGIMiddleware
 
-    site, forms = legacy_site()
+    @admins_only
+    class Report(MethodView):
+        def get(self, name):
+            return self.handle(name)
+
+        def handle(self, name):
+            return name
+
+    class Views:
+        @admins_only
+        def handle(self, name):
+            return name
+
+    site.add_url_rule("/class/<name>", view_func=Report.as_view("class"))
+    site.add_url_rule("/method/<name>", "method", Views().handle)
     (api := joined()).mount("/legacy", WSGIMiddleware(site))
     async with running(api) as http:
-        for form in forms:
+        for form in [*forms, "class", "method"] * 2:  # The second time, the admin's answer is in the cache.
             assert await codes(http, f"/legacy/{form}/ada") == ADMINS, form
         assert await codes(http, "/legacy/open/ada") == KNOWN
 
