@@ -39,14 +39,21 @@ class _Call:
 
     context: HttpContext | None = None
     is_open = is_running = True
-    #: It is the answer, whatever the application makes of it.
+    #: Sent in place of the application's response, even if the application catches it.
     refusal: Refusal | None = None
-    _has_answered = False
+    _has_answered = _has_refused = False
 
-    def __init__(self, scope: AsgiScope, send: Send, admit: Callable[..., Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        scope: AsgiScope,
+        send: Send,
+        admit: Callable[..., Awaitable[None]],
+        refuse: Callable[[Refusal], Awaitable[None]],
+    ) -> None:
         self.reached: Mapping[str, Any] = scope
         self._send = send
         self._admit = admit
+        self._refuse = refuse
         self.loop = asyncio.get_running_loop()
         self.outer = current_context.get()
         self.met: set[Requirement] = set()
@@ -65,10 +72,16 @@ class _Call:
             self.refusal = None if self._has_answered else refusal
             raise
 
+    async def send_refusal(self) -> None:
+        if self.refusal is not None and not self._has_refused:
+            self._has_refused = True
+            await self._refuse(self.refusal)
+
     def send(self, message: MutableMapping[str, Any]) -> Awaitable[None]:
-        """Adds the context's response headers. Where the route has set one too, that stands."""
+        """Adds the context's response headers. A header that the route has set too keeps the route's value."""
+        # The refusal cannot wait for the application to return: Quart's returns only once a response is out.
         if self.refusal is not None:
-            return asyncio.sleep(0)
+            return self.send_refusal()
         self._has_answered = True
         if self.context is not None and self.context.has_response_headers and message["type"] in _HEADS:
             own = list(message.get("headers") or ())
@@ -110,7 +123,8 @@ class NativeGuard:
         async def serve(scope: AsgiScope, receive: Receive, send: Send) -> None:
             if scope["type"] == "lifespan":
                 return await rest(scope, receive, send)
-            call = scope[self._key] = _Call(scope, send, partial(self._admit_late, scope))
+            admit, refuse = partial(self._admit_late, scope), partial(self._refuse, scope, send)
+            call = scope[self._key] = _Call(scope, send, admit, refuse)
             token = native_call.set(call)
             try:
                 if self._callers is not None:
@@ -122,8 +136,7 @@ class NativeGuard:
             finally:
                 call.is_running = False
                 native_call.reset(token)
-            if call.refusal is not None:
-                await self._refuse(scope, send, call.refusal)
+            await call.send_refusal()
 
         return serve
 
@@ -141,7 +154,7 @@ class NativeGuard:
                 call.met.update(asked)
 
     async def _admit_late(self, request: AsgiScope, route: NativeRoute, requirement: Requirement) -> None:
-        """It has a context of its own, since the route's may have its scope open."""
+        """Checks in a new context, since the scope of the route's context may be open."""
         if self._callers is None:
             raise RuntimeError("A FastAPI route has requirements, but no authenticator is enabled.")
         await self._admit(self._callers, self._context(request, route), [requirement])
@@ -160,7 +173,7 @@ class NativeGuard:
         try:
             async with context.invoker.scope_outside_pipeline(context) as scope:
                 yield scope
-        except BaseException:  # The work that they stood for is rolled back.
+        except BaseException:  # The work that the cookies stood for is rolled back.
             context.response_headers.pop("set-cookie", None)
             raise
 

@@ -146,6 +146,25 @@ async def test_a_framework_whose_decorator_gives_an_object_and_that_goes_by_a_fu
         assert [await codes(http, path) for path in views] == [ADMINS] * 2
 
 
+async def test_a_framework_that_returns_only_once_its_response_is_out():
+    @admins_only
+    async def view():
+        return 200
+
+    async def like_quart(scope, receive, send):
+        try:
+            code = await view()
+        except Exception:
+            code = 500
+        await PlainTextResponse("", code)(scope, receive, send)
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    (api := joined()).mount("/inner", like_quart)
+    async with running(api) as http:
+        assert await codes(http, "/inner/view") == ADMINS
+
+
 def test_a_function_that_was_defined_earlier_stays_open_to_its_other_callers():
     def total():
         return 3
