@@ -61,7 +61,12 @@ class Access:
 
     def cookies_for(self, scope: AsgiScope) -> list[tuple[bytes, bytes]]:
         """The headers that keep an admitted visitor signed in, below the path of this request."""
-        return [(b"set-cookie", self._key.cookie(scope["path"]))] if self._key else []
+        if not self._key:
+            return []
+        # A browser sees the root path only if it comes through the proxy, and only some servers put it in `path`.
+        root = scope.get("root_path", "").rstrip("/")
+        path = scope["path"].removeprefix(root) if scope["path"].startswith(f"{root}/") else scope["path"]
+        return [(b"set-cookie", self._key.cookie(each)) for each in dict.fromkeys((path, root + path))]
 
     async def _caller(self, scope: AsgiScope) -> str:
         context = HttpContext(Topic(""), None, scope, self._settings.path, never_sends)

@@ -22,9 +22,8 @@ class ConsoleKey:
 
     def __init__(self) -> None:
         self.text = secrets.token_urlsafe()
-        with suppress(
-            OSError, RuntimeError, UnicodeError
-        ):  # With no home to write to, it lasts for this process.
+        # With no home to write to, the key lasts for this process.
+        with suppress(OSError, RuntimeError, UnicodeError):
             state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
             self.text = _read_or_create(state / "benzene" / "console-key", self.text) or self.text
 

@@ -126,6 +126,23 @@ async def test_without_a_role_it_answers_only_this_machine_whatever_cors_allows(
         assert (await http.get(PAGE, params={"key": key()}, headers=headers)).status_code == code
 
 
+@pytest.mark.parametrize("seen", ["", "/api"], ids=["directly", "through the proxy"])
+@pytest.mark.parametrize("given", ["", "/api"], ids=["path without it", "path with it"])
+async def test_the_link_opens_it_under_a_root_path(seen, given):
+    app = asgi_app(application().with_config(DEVELOPMENT))
+
+    async def server(scope, receive, send):
+        path = given + scope["path"].removeprefix(seen)
+        await app({**scope, "root_path": "/api", "path": path, "raw_path": path.encode()}, receive, send)
+
+    async with (
+        app.router.lifespan_context(app),
+        httpx.AsyncClient(transport=httpx.ASGITransport(server), base_url="http://127.0.0.1") as http,
+    ):
+        opened = await http.get(f"{seen}/benzene/console?key={key()}", follow_redirects=True)
+    assert (opened.status_code, opened.url.path) == (200, f"{seen}/benzene/console/overview")
+
+
 @pytest.mark.parametrize("stored", [None, "", "\ufeffmy own\r\n", "nowhere"])
 async def test_a_proxy_that_passes_for_this_machine_lacks_the_key_in_the_log(
     stored, tmp_path, monkeypatch, capfd
