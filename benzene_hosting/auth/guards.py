@@ -35,7 +35,7 @@ _in_handlers: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 def note_handlers(targets: Iterable[Any]) -> None:
     for owner in (owner for target in targets for owner in owners_of(target)):
-        with suppress(TypeError):  # It takes no weak reference, and so no mark either.
+        with suppress(TypeError):  # What takes no weak reference has no mark either.
             _in_handlers[id(owner)] = owner
 
 
@@ -56,7 +56,7 @@ class Guard:
         self._wrappers: WeakSet[Callable[..., Any]] = WeakSet()
 
     def apply(self) -> Any:
-        """What stands for the target from now on. A class, an object or a new function is changed in place."""
+        """Returns what replaces the target. A class, an object or a new function is changed in place."""
         target = self._target
         if _is_left_to_pipeline(target) or not callable(target):
             return target
@@ -92,7 +92,7 @@ class Guard:
         cls.__init_subclass__ = classmethod(init_subclass)
 
     def _wrap(self, function: Any, like: Any) -> Callable[..., Any]:
-        """Frameworks go by a function's kind, so the wrapper is of the same."""
+        """Frameworks go by a function's kind, such as coroutine or generator, so the wrapper keeps it."""
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             self._check_from_thread()
@@ -115,7 +115,9 @@ class Guard:
                         item = await step
                         try:
                             step = items.asend((yield item))
-                        except BaseException as error:  # A dependency rolls back on it.
+                        except (
+                            BaseException
+                        ) as error:  # Passed in, so that a FastAPI dependency can roll back.
                             step = items.athrow(error)
 
         wrapper: Callable[..., Any] = plain
@@ -141,7 +143,8 @@ class Guard:
     def _unchecked_call(self) -> NativeCall | None:
         """The request whose caller has yet to meet the requirement. Raises if nothing can check it."""
         target = self._target
-        if JOINED in getattr(getattr(target, "router", target), "__dict__", ()):  # Its own check is to come.
+        # A joined application checks the request itself, further in.
+        if JOINED in getattr(getattr(target, "router", target), "__dict__", ()):
             return None
         if call := running_call():
             return None if self._requirement in call.met else call

@@ -38,7 +38,7 @@ class ApiGatewayAuthorizer(Source):
     #: Answer with `isAuthorized` in place of a policy. It must match the HTTP API's own setting.
     simple_responses: bool = False
 
-    # It reaches no handler, and trusts nobody.
+    # An authorizer runs no handler and trusts no caller, so these two settings of a mount are fixed.
     handles: list[str] | None = field(default_factory=list, init=False)
     trusted: bool = field(default=False, init=False)
 
@@ -104,7 +104,7 @@ class ApiGatewayAuthorizer(Source):
         statement = {
             "Action": "execute-api:Invoke",
             "Effect": "Allow" if is_admitted else "Deny",
-            # For this route alone, the kept policy would refuse the caller's next request to another.
+            # The gateway caches the policy, so one for this route alone would refuse the caller on the others.
             "Resource": f"{api}/{stage}/*",
         }
         document = {"Version": "2012-10-17", "Statement": [statement]}

@@ -87,9 +87,9 @@ class Access:
 
 
 def _is_from_own_page(method: str, headers: Mapping[bytes, bytes], authority: str) -> bool:
-    """Whatever origins `Http` allows. A link from another site may be followed, since that site sees nothing."""
+    """Ignores the origins that `Http` allows. A link from another site may be followed: that site sees nothing."""
     if (origin := headers.get(b"origin")) is None:
-        # As another site's image or frame, a page would still be run, and a look hides a broker's dead letters.
+        # A page that another site embeds would still run, and listing a broker's dead letters hides them for a while.
         is_foreign = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
         return method != "POST" and not (is_foreign and headers.get(b"sec-fetch-dest") != b"document")
     if site := headers.get(b"sec-fetch-site"):  # It holds whatever a proxy does to `Host`.

@@ -135,5 +135,5 @@ class ConsolePage(NamedTuple):
 
     @property
     def name(self) -> str:
-        """In its address."""
+        """The last segment of the page's path."""
         return "-".join(self.title.lower().split())

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Console(ConsoleSettings):
     """Serves the console through `Http`. In Development an application has it without asking."""
 
-    #: Nobody asked for it, so where it may not run it is off, and fails nothing.
+    #: True if the application did not ask for a console. Where one may not run, it is then off and start-up goes on.
     _is_default = False
 
     def configure(self, app: AppBuilder) -> None:
@@ -101,7 +101,7 @@ class Console(ConsoleSettings):
 
 
 def add_console(app: AppBuilder) -> None:
-    """For an application that has not named it in code."""
+    """Add the console to an application that has not added one in code."""
     console = Console()
     console._is_default = f"{console.section}:enabled" not in app.config
     is_named = app.find_declared(Console) or app.find_parts(Console)

@@ -78,7 +78,7 @@ async def _show(document: Document, page: ConsolePage, visit: Visit, done: str, 
 async def _act(
     document: Document, page: ConsolePage, visit: Visit, fields: list[tuple[str, str]], visitor: str
 ) -> str | None:
-    """Where to go next, unless the document has a question."""
+    """Returns the address to redirect to, or None if the document is to be shown."""
     form, ids = dict(fields), list(dict.fromkeys(value for name, value in fields if name == "id"))
     action = next((each for each in page.actions if each.name == form.get("action")), None)
     if action is None or page.act is None:

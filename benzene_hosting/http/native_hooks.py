@@ -32,7 +32,7 @@ _known: dict[tuple[int, _Finder], tuple[_Asked, object]] = {}
 
 
 def check_what_fastapi_runs() -> None:
-    """Call it again after each new requirement."""
+    """Patch FastAPI. Call this after each new requirement, which outdates what is cached."""
     _known.clear()
     _patch()
 

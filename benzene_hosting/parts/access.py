@@ -49,7 +49,7 @@ class NativeCall(Protocol):
     """A request that a binding has passed on to another framework's routes."""
 
     loop: asyncio.AbstractEventLoop
-    #: The invocation that was running when it began. Any other has begun since, and has its own caller.
+    #: The invocation that was running when the request began. A later invocation has its own caller.
     outer: Context | None
     #: What its caller is known to meet.
     met: set[Requirement]
@@ -86,7 +86,7 @@ def _names(kind: str, given: Names) -> tuple[str, ...]:
 
 
 def declared_on(target: Any) -> list[Requirement]:
-    """Unlike other decorators' records, requirements pass to subclasses and wrappers: losing one opens a door."""
+    """Unlike other decorators' records, requirements pass to subclasses and wrappers: a lost one would admit anyone."""
     found = (each for owner in owners_of(target) for each in marks(owner))
     return list(dict.fromkeys(each for each in found if isinstance(each, Requirement)))
 
