@@ -261,3 +261,23 @@ async def test_a_table_with_another_name_schema_and_naming_convention(postgresql
     await port.sql('alter table shop."BenzeneOutbox" rename to outbox')
     assert await port.migrate() == ({"pending rows of outbox": 1}, {})
     assert await port.deliver() == ["a"]
+
+
+async def test_sqlite_finds_each_batch_by_its_ids_and_not_among_all_unsent_rows(tmp_path):
+    queries = []
+
+    def note(connection, cursor, statement, parameters, *_):
+        if "is_free" in statement:
+            queries.append((statement, parameters))
+
+    with closing(sqlite3.connect(tmp_path / "port.db")) as database:
+        database.executescript((RECORDINGS / "outbox-sqlite.sql").read_text("utf-8"))
+        port = Port(f"sqlite+aiosqlite:///{tmp_path}/port.db")
+        await port.add(*({"Id": str(n)} for n in range(97)))
+        sa.event.listen(sa.Engine, "before_cursor_execute", note)
+        try:
+            assert await port.migrate() == ({"pending rows of BenzeneOutbox": 100}, {})
+        finally:
+            sa.event.remove(sa.Engine, "before_cursor_execute", note)
+        ((statement, parameters),) = queries
+        assert "(Id=?)" in str(database.execute(f"explain query plan {statement}", parameters).fetchall())

@@ -67,17 +67,19 @@ class _Rows:
         return sa.select(*columns).where(self._is_unsent)
 
     def unsent_ids(self) -> sa.Select[Any]:
-        return self._oldest_first(self._c["id"])
+        return self._oldest_first(self._c["id"]).where(self._is_unsent)
 
     def load(self, ids: Sequence[str]) -> sa.Select[Any]:
         names = "id", "topic", "payload", "headersjson", "status", "attemptcount", "lasterror"
         has_lapsed = sa.func.coalesce(self._time("leaseuntil") <= self._now, sa.false())
+        # The sum hides .NET's index of statuses, by which SQLite would read all unsent rows for each batch.
+        is_unsent = (self._c["status"] + 0).in_([_PENDING, _PARKED])
         return self._oldest_first(
             *(self._c[name].label(name) for name in names),
             sa.func.coalesce(self._time("createdatutc"), self._now).label("created"),
             (self._c["leaseuntil"].is_(None) | has_lapsed).label("is_free"),
             self._now.label("now"),
-        ).where(self._c["id"].in_(ids))
+        ).where(self._c["id"].in_(ids), is_unsent)
 
     def mark_sent(self, ids: Sequence[str]) -> sa.Update:
         """As .NET's relay would, so that .NET sends none of them, and deletes them in its own time."""
@@ -87,7 +89,7 @@ class _Rows:
         return self.table.update().where(self._c["id"].in_(ids)).values(changes)
 
     def _oldest_first(self, *columns: Any) -> sa.Select[Any]:
-        return sa.select(*columns).where(self._is_unsent).order_by(self._c["createdatutc"], self._c["id"])
+        return sa.select(*columns).order_by(self._c["createdatutc"], self._c["id"])
 
     def _time(self, name: str) -> sa.ColumnElement[float]:
         if self.is_postgres:
