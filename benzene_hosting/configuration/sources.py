@@ -3,10 +3,11 @@
 They give every key that they hold, and not only one class's fields, because many types read one layer.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _parse_json(text: str) -> Any:
     """Allows comments and trailing commas, as .NET does."""
+    with suppress(json.JSONDecodeError):  # json5 takes hundreds of times as long, at every start.
+        return json.loads(text, parse_float=Unquoted, object_pairs_hook=_merged)
     import json5
 
     values = json5.loads(text, parse_float=Unquoted, object_pairs_hook=_merged)
