@@ -54,6 +54,9 @@ _SCALARS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 _READERS: dict[str, Callable[[Any], Any]] = {"$dict": dict, "$tuple": tuple, "$set": _read_set}
 _READERS |= {tag: read for tag, (_, _, read) in _SCALARS.items()}
+#: Most values are of these classes, and asking whether a value is a record is slow.
+_NO_RECORDS = frozenset({type(None), str, int, bool, float, dict, list})
+_SECRETS = (SecretStr, SecretBytes, Secret)
 
 
 def write(state: Any) -> str:
@@ -75,6 +78,8 @@ def fingerprint(state: Any) -> object:
 
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields of a pydantic model, a dataclass or a msgspec struct. Any other value has `None`."""
+    if type(value) in _NO_RECORDS:
+        return None
     if isinstance(value, BaseModel):
         return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
     if isinstance(value, msgspec.Struct):
@@ -108,7 +113,7 @@ def _to_json(value: Any, whole: bool) -> Any:
     if value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
         return value
     if whole and (attributes := attributes_of(value)) is not None:
-        return [id(type(value)), _to_json(attributes, whole)]
+        return [id(type(value)), {name: _to_json(each, whole) for name, each in attributes.items()}]
     content = _content_of(value, whole)
     return [id(type(value)), content] if whole else content
 
@@ -116,7 +121,7 @@ def _to_json(value: Any, whole: bool) -> Any:
 def _content_of(value: Any, whole: bool) -> Any:
     if isinstance(value, Enum):
         return _to_json(value.value, whole)
-    if isinstance(value, SecretStr | SecretBytes | Secret):
+    if isinstance(value, _SECRETS):
         return _to_json(value.get_secret_value(), whole)
     if (fields := fields_of(value)) is not None:
         return _to_json(_as_validated(value, fields), whole)

@@ -118,10 +118,11 @@ class Tracker:
         self._locked.clear()
         self._refuse_lost_changes()
         now = self.clock.now().timestamp()
-        changes = [self._change(key, each, now) for key, each in self.entries.items() if each.changed]
+        unsaved = self.snapshot()
+        changes = [self._change(key, self.entries[key], now) for key in unsaved]
         for saga, _ in changes:
             entry = self.entries[saga.key]
-            entry.revision, entry.saved = saga.revision, entry.snapshot()
+            entry.revision, entry.saved = saga.revision, unsaved[saga.key]
         return changes
 
     def roll_back(self, lost: Sequence[SagaChange]) -> None:
@@ -130,8 +131,9 @@ class Tracker:
         for key, entry in self.entries.items():
             entry.undone |= key in keys or entry.changed
 
-    def snapshot(self) -> object:
-        return {key: entry.snapshot() for key, entry in self.entries.items() if entry.changed}
+    def snapshot(self) -> dict[str, object]:
+        """Of each entry that has changed."""
+        return {key: now for key, entry in self.entries.items() if (now := entry.snapshot()) != entry.saved}
 
     def discard(self) -> None:
         self.entries.clear()
