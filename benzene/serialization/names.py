@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from benzene.errors import StartupError
@@ -16,6 +17,7 @@ NamingPolicy = Literal["camel", "as_is"]
 _CAPITALS = re.compile(r"^[A-Z]+(?![a-z])|^[A-Z]")
 
 
+@lru_cache(maxsize=4096)  # A model is named again for each payload type that holds it.
 def camel(name: str) -> str:
     words = [word for word in name.split("_") if word]
     if not words or not name.isidentifier():

@@ -1,12 +1,12 @@
 """Fails start-up if two types want one name in the contract, without deriving it where none can."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from benzene import StartupError
-from benzene.serialization import Leaf, Record, Shape, TypeShape, naming_of, reachable
+from benzene.serialization import ANY, Leaf, NamingPolicy, Record, Shape, TypeShape, naming_of
 from benzene.topics import RESERVED_PREFIX
 from benzene_hosting.host import Host, SchemaName
 
@@ -43,6 +43,25 @@ def _shapes(host: Host) -> Iterator[Shape]:
     for topic, target in host.targets.items():
         if not topic.id.startswith(RESERVED_PREFIX):
             types += target.wire_types
+    seen: set[int] = set()
     for declared in {id(each): each for each in types}.values():
         with suppress(StartupError):  # Another serializer may carry it.
-            yield from reachable(TypeShape(declared, writing=True, naming=naming_of(host.serializer)).root)
+            parts = _NewParts(declared, naming_of(host.serializer), seen).parts
+            seen.update(parts)
+            yield from parts.values()
+
+
+class _NewParts(TypeShape):
+    """Passes over the schemas that other types have had, or each handler would pay for every shared model."""
+
+    def __init__(self, declared: Any, naming: NamingPolicy, seen: set[int]) -> None:
+        self._seen = seen
+        #: By the id of its schema. Schemas are kept, so no id is used again.
+        self.parts: dict[int, Shape] = {}
+        super().__init__(declared, writing=True, naming=naming)
+
+    def of(self, node: dict[str, Any], config: Mapping[str, Any]) -> Shape:
+        if id(node) in self._seen:
+            return ANY
+        shape = self.parts[id(node)] = super().of(node, config)
+        return shape

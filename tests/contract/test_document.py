@@ -11,7 +11,7 @@ import msgspec
 import pytest
 import yaml
 from click.testing import CliRunner
-from pydantic import BaseModel, HttpUrl, PlainSerializer
+from pydantic import BaseModel, HttpUrl, Json, PlainSerializer, create_model
 
 from benzene import Result
 from benzene.contract import contract_hash, input_schema, output_schema, registration_hash
@@ -181,6 +181,13 @@ def test_a_name_clash_fails_start_up_unless_the_schemas_agree():
 )
 def test_every_kind_of_type_can_clash(one, name):
     assert repr(name) in startup_error(publishing(list[one], make_dataclass(name, [("code", str)])))
+
+
+@pytest.mark.parametrize("holding", [lambda model: model, lambda model: Json[model]])
+def test_a_model_that_several_types_share_can_clash(holding):
+    shared, other = create_model("Item", sku=str), create_model("Item", code=str)
+    basket, order = create_model("Basket", item=holding(shared)), create_model("Order", item=shared)
+    assert "'Item'" in startup_error(publishing(basket, order, other))
 
 
 def test_start_up_derives_no_schema_where_no_name_can_clash():
