@@ -27,6 +27,9 @@ ALL = (
     "limits",
     "reliability",
     "queues",
+    "scaling",
+    "scaling_http",
+    "scaling_commands",
 )
 
 failed = []

@@ -5,6 +5,8 @@ import gc
 import inspect
 import time
 
+GROWTH = "{:<42}{:<19}{:>10}{:>10}{:>8}{:>11}{:>11}"
+
 
 async def best_times(cases, calls, rounds=7, clock=time.process_time):
     """Microseconds per call for each named callable, plain or async. The default clock is CPU time."""
@@ -38,3 +40,15 @@ def report(title, figures, unit="µs", targets=None, higher_is_better=False, our
             if target := (targets or {}).get(name):
                 line += f"   target {target:.2f}x: {'met' if ratio >= target else 'MISSED'}"
         print(line, flush=True)
+
+
+def report_growth(title, size, times, memory):
+    """One line for a case: its microseconds and peak bytes, at a size and at ten times that size."""
+    took = [f"{each:,.0f} µs" if each < 10_000 else f"{each / 1000:,.0f} ms" for each in times]
+    held = [f"{each / 2**10:,.0f} KiB" if each < 2**22 else f"{each / 2**20:,.0f} MiB" for each in memory]
+    growth = f"{times[1] / times[0]:.1f}x"
+    print(GROWTH.format(title, size, *took, growth, *held), flush=True)
+
+
+def growth_heading(title):
+    print("\n" + GROWTH.format(title, "Size", "Time", "At 10x", "Growth", "Memory", "At 10x"))
