@@ -16,7 +16,7 @@ from benzene.container.components import marked, marks
 from benzene.container.hints import class_of, name_of, open_aliases, union_members
 from benzene.container.signatures import Signature
 from benzene.container.threads import on_event_loop
-from benzene.container.wrappers import SKIPPED_FOR_HANDLERS
+from benzene.container.wrappers import SKIPPED_FOR_HANDLERS, layers
 from benzene.dispatch.handlers import EndpointMark, Message
 from benzene_hosting.auth.definitions import being_decorated, wrap_in_place
 from benzene_hosting.parts import if_imported
@@ -61,8 +61,9 @@ class Guard:
         if _is_left_to_pipeline(target) or not callable(target):
             return target
         functions = being_decorated(target)
+        is_cached = any(hasattr(each, "cache_info") for each in layers(target))
         for function in functions:
-            wrap_in_place(function, lambda original: self._wrap(original, like=original))
+            wrap_in_place(function, partial(self._wrap_original, is_cached and function is functions[0]))
         if any(function is target for function in functions):
             return target
         if not inspect.isclass(target) and not _give_own_class(target):
@@ -91,6 +92,22 @@ class Guard:
 
         cls.__init_subclass__ = classmethod(init_subclass)
 
+    def _wrap_original(self, is_cached: bool, original: Any) -> Callable[..., Any]:
+        """A function that is changed in place keeps its kind, so a generator can be checked before it is made."""
+
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            # `functools.cache` cannot be changed in place, and would give this answer to the next caller unchecked.
+            if is_cached and self._unchecked_call():
+                raise RuntimeError(
+                    f"Put @requires between the route's decorator and the cache of {name_of(original)}."
+                )
+            self._check_from_thread()
+            return original(*args, **kwargs)
+
+        if is_cached or inspect.isgeneratorfunction(original):
+            return _standing_for(original, checked)
+        return self._wrap(original, like=original)
+
     def _wrap(self, function: Any, like: Any) -> Callable[..., Any]:
         """Frameworks go by a function's kind, such as coroutine or generator, so the wrapper keeps it."""
 
@@ -115,9 +132,7 @@ class Guard:
                         item = await step
                         try:
                             step = items.asend((yield item))
-                        except (
-                            BaseException
-                        ) as error:  # Passed in, so that a FastAPI dependency can roll back.
+                        except BaseException as error:  # A FastAPI dependency rolls back on it.
                             step = items.athrow(error)
 
         wrapper: Callable[..., Any] = plain
@@ -127,8 +142,7 @@ class Guard:
             wrapper = async_generator
         elif inspect.isgeneratorfunction(like):
             wrapper = generator
-        setattr(wraps(like)(wrapper), SKIPPED_FOR_HANDLERS, like)
-        return wrapper
+        return _standing_for(like, wrapper)
 
     async def _check(self) -> None:
         if call := self._unchecked_call():
@@ -151,6 +165,11 @@ class Guard:
         if id(target) in _in_handlers or _is_handler(target):
             return None
         raise unchecked_error(target)
+
+
+def _standing_for(function: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    setattr(wraps(function)(wrapper), SKIPPED_FOR_HANDLERS, function)
+    return wrapper
 
 
 def _give_own_class(target: object) -> bool:

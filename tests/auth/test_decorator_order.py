@@ -108,6 +108,43 @@ async def test_a_mounted_flask_application():
         assert await codes(http, "/legacy/open/ada") == KNOWN
 
 
+@pytest.mark.filterwarnings("ignore:starlette.middleware.wsgi is deprecated")
+async def test_a_cache_keeps_no_answer_for_a_stranger_and_a_generator_is_refused_before_it_begins():
+    from starlette.middleware.wsgi import WSGIMiddleware
+
+    site, _ = legacy_site()
+
+    @site.get("/between")
+    @admins_only
+    @functools.cache
+    def between():
+        return "secret"
+
+    @admins_only
+    @site.get("/outside")
+    @functools.cache
+    def outside():
+        return "secret"
+
+    @site.get("/streamed")
+    @admins_only
+    def streamed():
+        yield "secret"
+
+    (api := joined()).mount("/legacy", WSGIMiddleware(site))
+
+    @admins_only
+    @api.get("/native")
+    @functools.cache
+    def native(): ...
+
+    async with running(api) as http:
+        for _ in range(2):
+            for path in ("/legacy/between", "/legacy/streamed", "/native"):
+                assert await codes(http, path) == ADMINS, path
+            assert await codes(http, "/legacy/outside") == [401, 500, 500]
+
+
 def test_a_flask_application_that_is_not_joined_refuses():
     site, forms = legacy_site()
     assert [site.test_client().get(f"/{form}/ada").status_code for form in forms] == [500] * len(forms)
