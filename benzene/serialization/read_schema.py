@@ -34,6 +34,7 @@ from benzene.serialization.shapes import Choice, Leaf, Shape, TypeShape, labelle
 from benzene.serialization.tables import is_table, validated_first
 
 _COLLECTIONS = {"tuple", *ARRAYS, *MAPS}
+_TEXTS = frozenset({"str", "literal", "date", "datetime", "time", "uuid"})
 _BY_ALIAS = {"validate_by_alias": True, "validate_by_name": False, "loc_by_alias": True}
 _WRAPPERS = frozenset({"default", "function-after", "function-before", "function-wrap", "model", "dataclass"})
 
@@ -131,6 +132,8 @@ class ReadSchema:
         choices = dict(labelled_choices(union))
         decimals = [child for child in choices.values() if self._innermost(child, {})[0]["type"] == "decimal"]
         exact = [(_before(read_exact, {**child, "ref": None}), EXACT) for child in decimals]
+        if isinstance(shape, Choice):
+            choices |= _bytes_after_text(choices, shape)
         if isinstance(shape, Choice) and shape.recursive:
             # pydantic would try every option at every level, which takes exponential time.
             from benzene.serialization.unions import picker
@@ -172,6 +175,19 @@ class ReadSchema:
         }
         first = {"type": "typed-dict", "fields": members, "extra_behavior": "allow"}
         return around({"type": "chain", "steps": [first, node]}, node)
+
+
+def _bytes_after_text(choices: Mapping[str, Node], union: Choice) -> dict[str, Node]:
+    """Much text is also base64, and pydantic would prefer the decoded bytes even to an option that comes first."""
+    texts, found = list[Leaf](), {}
+    for label, option in union.labels.items():
+        if isinstance(option, Leaf) and option.kind in _TEXTS:
+            texts.append(option)
+        elif isinstance(option, Leaf) and option.kind == "bytes" and texts:
+            from benzene.serialization.unions import unless_taken
+
+            found[label] = _before(partial(unless_taken, tuple(texts)), choices[label])
+    return found
 
 
 def _nests(shape: Shape) -> bool:

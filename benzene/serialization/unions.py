@@ -30,6 +30,13 @@ def picker(choices: Iterable[tuple[str, Shape]]) -> Callable[[Any], str]:
     return lambda value: max(options, key=lambda each: _fit(each[1], value))[0]
 
 
+def unless_taken(earlier: Iterable[Leaf], value: Any) -> Any:
+    """A validator for an option that gives way to these earlier ones."""
+    if type(value) is str and any(_fit_leaf(leaf, value) > _FAULT for leaf in earlier):
+        raise ValueError("Input should be base64 that is no other option's text")
+    return value
+
+
 def _fit(shape: Shape, value: Any) -> int:
     if isinstance(shape, Leaf):
         return _fit_leaf(shape, float(bytes(value)) if type(value) is msgspec.Raw else value)
