@@ -7,7 +7,7 @@ from inspect import Parameter
 from types import NoneType
 from typing import Any, NamedTuple
 
-from benzene.contract.extensions import PARAMETER
+from benzene.contract.extensions import DEFAULTED, PARAMETER
 from benzene.contract.hashes import Json, contract_hash, registration_hash, utf16
 from benzene.contract.schemas import Schemas
 from benzene.contract.security import Scopes
@@ -107,7 +107,8 @@ def derive_entries(contract: Contract, *, unions: bool = False) -> Json:
         if lone := operation.lone_parameter:
             found[request][PARAMETER] = lone.name
             if lone.default is not lone.empty:
-                found[request].update(schemas.default(schemas.shape_of(operation.request), lone.default))
+                default = schemas.default(schemas.shape_of(operation.request), lone.default)
+                found[request].update(default or {DEFAULTED: True})
         if operation.response is not NoneType:
             found["response"] = schemas.of(operation.response)
         users[str(topic)].append(found)

@@ -109,6 +109,13 @@ def test_an_import_names_a_lone_parameter_whose_default_it_cannot_write(tmp_path
     assert "The source has a default for limit of a. Write it in handlers.py." in notes
 
 
+def test_an_import_names_a_lone_parameter_whose_default_is_a_secret(tmp_path):
+    async def sign_in(token: SecretStr = SecretStr("a secret")) -> None: ...  # noqa: B008
+
+    notes = imported(tmp_path, served(sign_in))["notes"]
+    assert "The source has a default for token of a. Write it in handlers.py." in notes
+
+
 def test_a_whole_default_may_be_written_with_a_point(generate):  # noqa: F811
     request = record({"size": {"type": "integer", "default": 12.0}})
     assert repr(generate(document([{"topic": "a", "request": request}])).ARequest().size) == "12"

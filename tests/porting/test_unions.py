@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass, make_dataclass
+from datetime import date
+from decimal import Decimal
 from typing import Any, Literal
 
 import pytest
 
-from benzene import Result
+from benzene import JsonSerializer, Result
 from benzene_hosting import HostBuilder
 from benzene_hosting.describe import document
 from tests.porting.documents import benzene, saved
@@ -95,6 +97,21 @@ def test_names_that_clash_only_through_unions_leave_the_options_out(types, capsy
 
 def test_the_form_for_dotnet_has_no_options():
     assert list(served(payment(Card | Voucher), form="dotnet")["components"]["schemas"]) == ["Payment"]
+
+
+@pytest.mark.parametrize(
+    ("union", "value"),
+    [
+        (int | bytes | str, "2020-01-01"),
+        (date | bytes, "2020-01-01"),
+        (list[bytes] | list[str], ["2020-01-01"]),
+        (dict[str, Decimal] | Voucher, {"kind": "1", "code": "2"}),
+    ],
+)
+def test_a_client_keeps_a_value_that_several_options_could_take(generate, union, value):  # noqa: F811
+    module, serializer = generate(served(payment(union))), JsonSerializer()
+    read = serializer.deserialize(json.dumps({"method": value}).encode(), module.Payment)
+    assert json.loads(serializer.serialize(read, module.Payment)) == {"method": value}
 
 
 def test_a_client_has_the_options(generate):  # noqa: F811

@@ -3,6 +3,7 @@
 The generator sees placeholder names and a short list of keywords, so nothing in a document can steer it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -130,6 +131,8 @@ class Plan:
     def _unnamed(self, view: View, hint: str, owner: Model | None) -> Json:
         schema = view.schema
         if choices := options(schema):
+            if _may_change_values(map(self._resolver.view, choices)):
+                return {}
             # Pydantic takes the first option that fits. Early .NET writes a base class with no tag, so there
             # untagged options go first. Elsewhere tagged options do.
             choices.sort(key=lambda each: (id(self._resolver.view(each).schema) in self._tags) == self._early)
@@ -288,6 +291,22 @@ def _is_enum(view: View) -> bool:
 def _is_record(view: View) -> bool:
     is_map = view.schema.get("additionalProperties", False) is not False and not view.schema.get("properties")
     return view.type == "object" and not is_map and not options(view.schema)
+
+
+def _may_change_values(choices: Iterable[View]) -> bool:
+    """Whether one option of a union could take another's value and write it differently, as bytes would a date."""
+    by_type: dict[str, list[View]] = defaultdict(list)
+    for view in choices:
+        by_type[view.type].append(view)
+    return any(
+        len(alike) > 1 and (kind == "array" or any(map(_converts, alike))) for kind, alike in by_type.items()
+    )
+
+
+def _converts(view: View) -> bool:
+    if view.type == "object":
+        return not _is_record(view)
+    return view.type == "string" and "format" in view.schema
 
 
 def _rules_of(view: View) -> Json:

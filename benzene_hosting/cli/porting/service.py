@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benzene import StartupError, Topic
-from benzene.contract.extensions import PARAMETER
+from benzene.contract.extensions import DEFAULTED, PARAMETER
 from benzene.contract.hashes import PARTS, Json, utf16
 from benzene_hosting.cli.porting.document import DocumentError, include_topics, resolver_for, topic_of
 from benzene_hosting.cli.porting.examples import NoExample, example, take_headers
@@ -152,7 +152,7 @@ class _ProjectFiles:
             return declared
         if default := self._models.default_of(entry, "request"):
             return f"{declared} = {default}"
-        if "default" in schema:
+        if "default" in schema or DEFAULTED in schema:
             self.notes.append(
                 f"The source has a default for {name} of {topic_of(entry)}. Write it in handlers.py."
             )
