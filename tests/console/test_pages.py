@@ -19,6 +19,7 @@ from benzene_hosting.memory import MemoryConsumer, MemorySender
 from benzene_hosting.scheduling import Job, Scheduler
 from benzene_hosting.testing import TestHost
 from samples.checkout import CheckoutStartup
+from tests.console.test_access import key
 from tests.outbound.support import serving
 from tests.servers import free_port, wait_until_async
 from tests.support import startup
@@ -226,6 +227,7 @@ async def test_the_id_of_one_workers_dead_letter_drops_none_of_anothers():
             async def listed(page=page):
                 return rows_of((await http.get(page)).text)
 
+            await http.get(f"{origin}/benzene/console?key={key()}")
             await (await host.get(MessageSender)).send("work", 1)
             [letter] = await wait_until_async(listed)
             form = {"action": "Drop", "id": ids, "confirmed": "yes"}

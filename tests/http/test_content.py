@@ -267,7 +267,7 @@ async def test_nothing_is_sent_if_the_commit_fails(kind, source, path):
         reply = await http.get("/it", headers={"range": "bytes=1-"})
         assert (reply.status_code, reply.json()["status"]) == (503, 503)
         assert not {"etag", "content-range"} & reply.headers.keys()
-        assert not open_files(path)
+        await until(lambda: not open_files(path))  # It is closed once the reply is out.
 
 
 @pytest.mark.parametrize("compression", [False, True])
