@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from benzene.contract.hashes import Json, normalize, target
+from benzene.contract.hashes import Json, normalize, references, target
 from benzene.errors import Problems, StartupError
 from benzene.serialization import Leaf, NamingPolicy, Record, TypeShape
 from benzene.serialization.core_schemas import type_name
@@ -97,14 +97,6 @@ class Components:
                 own = self._by_class_id.get(token[2]) if len(levels) > 1 else None
                 levels[-1].append(own or (word[0].upper() + word[1:] if len(levels) > 1 else word))
         return _NOT_IN_NAMES.sub("", "".join(levels[0])) or "Type"
-
-
-def references(schema: Any) -> Iterator[Json]:
-    if isinstance(schema, dict) and isinstance(schema.get("$ref"), str):
-        yield schema
-    if isinstance(schema, dict | list):
-        for child in schema.values() if isinstance(schema, dict) else schema:
-            yield from references(child)
 
 
 def merge(into: dict[str, Json], schemas: dict[str, Json], users: Any, suffix: str) -> None:

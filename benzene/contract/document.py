@@ -7,8 +7,9 @@ from inspect import Parameter
 from types import NoneType
 from typing import Any, NamedTuple
 
+from benzene.contract.canonical import utf16
 from benzene.contract.extensions import DEFAULTED, PARAMETER
-from benzene.contract.hashes import Json, contract_hash, registration_hash, utf16
+from benzene.contract.hashes import Json, contract_hash, registration_hash
 from benzene.contract.schemas import Schemas
 from benzene.contract.security import Scopes
 from benzene.errors import StartupError
@@ -80,17 +81,24 @@ class Contract:
         return info | {key: self.identity[key] for key in ("description",) if key in self.identity}
 
 
-def contract_document(contract: Contract, *, unions: bool = True) -> Json:
-    """With `unions`, an extension gives the options of each union, unless their names clash."""
+def contract_document(contract: Contract) -> Json:
+    """An extension gives the options of each union, unless their names clash."""
     try:
-        body = derive_entries(contract, unions=unions)
+        body = derive_entries(contract, unions=True)
     except StartupError as clash:  # Start-up checks only the names that the hashed schemas need.
         body = derive_entries(contract)
         log.warning("The contract leaves out the options of its unions", reason=str(clash))
     hashes = {"contractHash": contract_hash(body), "registrationHash": registration_hash(body)}
+    return head_of(contract) | hashes | body
+
+
+def head_of(contract: Contract) -> Json:
     # The specification has no `info`, but .NET's tools do not read a document without one.
-    head = {"schemaDialect": "openapi-3.0", "service": contract.service, "info": contract.info}
-    return head | contract.identity | hashes | body
+    return {
+        "schemaDialect": "openapi-3.0",
+        "service": contract.service,
+        "info": contract.info,
+    } | contract.identity
 
 
 def derive_entries(contract: Contract, *, unions: bool = False) -> Json:

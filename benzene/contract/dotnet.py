@@ -1,7 +1,7 @@
 """The Contract Document in the form from which .NET's client generator writes the right types."""
 
 from benzene.contract.components import PREFIX
-from benzene.contract.document import Contract, contract_document
+from benzene.contract.document import Contract, derive_entries, head_of
 from benzene.contract.hashes import PARTS, Json, is_annotation, target
 from benzene.contract.views import free_id
 
@@ -10,8 +10,7 @@ _VOID: Json = {"type": "object", "properties": {}}
 
 def dotnet_document(contract: Contract) -> Json:
     """It has no hashes, since they would not be those of the service's contract."""
-    document = contract_document(contract, unions=False)  # The generator would write their classes, unused.
-    del document["contractHash"], document["registrationHash"]
+    document = head_of(contract) | derive_entries(contract)
     components = document["components"]["schemas"]
     schemas = {name: _restated(each, components) for name, each in components.items() if "enum" not in each}
     void = free_id("Void", {name for name, each in schemas.items() if each != _VOID})

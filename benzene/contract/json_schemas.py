@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from benzene.contract.components import references
 from benzene.contract.extensions import in_headers
-from benzene.contract.hashes import Json, target
+from benzene.contract.hashes import Json, references, target
 from benzene.contract.notes import class_notes, default_of, field_notes
 from benzene.contract.rules import ITEM_COUNTS
 from benzene.contract.schemas import Schemas, plain_enum

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import click
 
+from benzene.contract.canonical import TooLargeToHash
 from benzene_hosting.cli._terminal import printable
 from benzene_hosting.cli.porting import DocumentError
 
@@ -15,7 +16,7 @@ def explained(exit_code: int = 1) -> Iterator[None]:
     try:
         yield
         return
-    except DocumentError as error:
+    except (DocumentError, TooLargeToHash) as error:
         text = str(error)
     except RecursionError:
         text = "The document's types are nested too deeply."

@@ -4,6 +4,7 @@ import json
 
 import click
 
+from benzene.contract.canonical import TooLargeToHash
 from benzene_hosting.cli._loading import host_option, load_to_describe, set_option, startup_argument
 from benzene_hosting.describe import DOCUMENT_TYPES, document
 
@@ -20,7 +21,10 @@ def _choice(*values: str) -> "click.Choice[str]":
 @set_option
 def command(startup: str | None, type_: str, format_: str, kind: str, settings: tuple[str, ...]) -> None:
     """Print the Contract Document, OpenAPI or AsyncAPI of STARTUP (module:Class), without starting it."""
-    text = json.dumps(document(load_to_describe(startup, settings, kind), type_), indent=2)
+    try:
+        text = json.dumps(document(load_to_describe(startup, settings, kind), type_), indent=2)
+    except TooLargeToHash as error:
+        raise click.ClickException(str(error)) from None
     if format_ == "yaml":
         import yaml
 

@@ -26,7 +26,16 @@ class _Documents:
     """Each is derived when it is first asked for."""
 
     def __init__(self, host: Host) -> None:
-        self.of = cache(partial(document, host))
+        self.of = cache(partial(_answer, host))
+
+
+def _answer(host: Host, kind: str) -> Result[dict[str, Any]]:
+    from benzene.contract.canonical import TooLargeToHash
+
+    try:
+        return Result.ok(document(host, kind))
+    except TooLargeToHash as error:  # As a result it is cached, so that each request does not try again.
+        return Result.unexpected_error(str(error))
 
 
 async def _spec(request: SpecRequest | None, documents: _Documents) -> Result[dict[str, Any]]:
@@ -35,7 +44,7 @@ async def _spec(request: SpecRequest | None, documents: _Documents) -> Result[di
         return Result.not_implemented(_UNKNOWN_TYPE)
     if ((request and request.format) or "json").lower() != "json":
         return Result.not_implemented("The format of a spec is json.")
-    return Result.ok(documents.of(kind))
+    return documents.of(kind)
 
 
 def add_spec(app: AppBuilder) -> None:

@@ -10,8 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benzene import StartupError, Topic
+from benzene.contract.canonical import utf16
 from benzene.contract.extensions import DEFAULTED, PARAMETER
-from benzene.contract.hashes import PARTS, Json, utf16
+from benzene.contract.hashes import PARTS, Json
 from benzene_hosting.cli.porting.document import DocumentError, include_topics, resolver_for, topic_of
 from benzene_hosting.cli.porting.examples import NoExample, example, take_headers
 from benzene_hosting.cli.porting.mismatches import Mismatch, mismatches
