@@ -14,7 +14,9 @@ _SECRET_NAME = re.compile(
 )
 # In an address, the part before @, the path and the query can each be the credential.
 _ADDRESS = re.compile(r"(?P<start>.*?://)(?P<user>[^/?#]*@)?(?P<host>[^/?#]*)(?P<rest>.*)", re.DOTALL)
-_TOKEN = re.compile(r"^\s*(?i:bearer|basic) +\S+\s*$|\beyJ[\w-]{16}|\bsig=")
+_TOKEN = re.compile(r"(?:^|: ?)(?i:bearer|basic) +\S+\s*$|\beyJ[\w-]{16}|\bsig=|PRIVATE KEY-----")
+#: A user and password before a host, with no scheme. `order:create@v2` is a topic and its version.
+_LOGIN = re.compile(r"\s*[^\s:@]++:\S*@(?!v?\d+(\.\d+){0,2}\W*$)")
 
 
 def is_secret(name: str) -> bool:
@@ -42,10 +44,11 @@ def masked(value: Any, hidden: bool = False) -> Any:
 def _masked_text(text: str) -> str:
     address = _ADDRESS.fullmatch(text)
     head = text[: address.start("rest")] if address else text
-    if _TOKEN.search(head) or ("=" in head and _SECRET_NAME.search(head.lower())):
+    has_pairs = "=" in head or '":' in head
+    if _TOKEN.search(head.lstrip()) or (has_pairs and _SECRET_NAME.search(head.lower())):
         return _MASK
     if address is None:
-        return text
+        return _MASK if _LOGIN.match(text) else text
     start, user, host, rest = address.groups()
     if "@" in rest:  # A password may hold a `/` and a query an `@`, so no part is known to be the host.
         return start + _MASK

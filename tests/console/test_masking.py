@@ -32,6 +32,12 @@ async def settings_page(*places):
         ("https://shop.test/a@hunter2", "https://***"),
         ("redis://cache:6379,password=hunter2", "***"),
         ("sv=2024&sig=hunter2", "***"),
+        ("app:hunter2@tcp(db:3306)/orders", "***"),
+        ("app:hunter2@10.0.0.1", "***"),
+        ("Authorization: Bearer hunter2", "***"),
+        ('{"type": "account", "private_key": "hunter2"}', "***"),
+        ("-----BEGIN RSA PRIVATE KEY-----\nhunter2", "***"),
+        ("order:create@v2", "order:create@v2"),
     ],
 )
 async def test_a_credential_in_an_address_is_masked(value, shown):
