@@ -61,9 +61,10 @@ class Guard:
         if _is_left_to_pipeline(target) or not callable(target):
             return target
         functions = being_decorated(target)
-        is_cached = any(hasattr(each, "cache_info") for each in layers(target))
+        if functions and not _looks_like_handler(functions[0]):
+            _refuse_cache(target)
         for function in functions:
-            wrap_in_place(function, partial(self._wrap_original, is_cached and function is functions[0]))
+            wrap_in_place(function, self._wrap_original)
         if any(function is target for function in functions):
             return target
         if not inspect.isclass(target) and not _give_own_class(target):
@@ -92,19 +93,14 @@ class Guard:
 
         cls.__init_subclass__ = classmethod(init_subclass)
 
-    def _wrap_original(self, is_cached: bool, original: Any) -> Callable[..., Any]:
+    def _wrap_original(self, original: Any) -> Callable[..., Any]:
         """A function that is changed in place keeps its kind, so a generator can be checked before it is made."""
 
         def checked(*args: Any, **kwargs: Any) -> Any:
-            # `functools.cache` cannot be changed in place, and would give this answer to the next caller unchecked.
-            if is_cached and self._unchecked_call():
-                raise RuntimeError(
-                    f"Put @requires between the route's decorator and the cache of {name_of(original)}."
-                )
             self._check_from_thread()
             return original(*args, **kwargs)
 
-        if is_cached or inspect.isgeneratorfunction(original):
+        if inspect.isgeneratorfunction(original):
             return _standing_for(original, checked)
         return self._wrap(original, like=original)
 
@@ -165,6 +161,14 @@ class Guard:
         if id(target) in _in_handlers or _is_handler(target):
             return None
         raise unchecked_error(target)
+
+
+def _refuse_cache(target: Any) -> None:
+    """`functools.cache` cannot be changed in place, and a route that has stored it would answer from it unchecked."""
+    if any(hasattr(each, "cache_info") and not inspect.isfunction(each) for each in layers(target)):
+        raise TypeError(
+            f"@requires cannot guard the cache of {name_of(target)}. Cache a function that it calls."
+        )
 
 
 def _standing_for(function: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:

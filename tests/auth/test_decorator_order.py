@@ -6,6 +6,7 @@ import inspect
 import pytest
 from starlette.responses import PlainTextResponse
 
+from benzene import Result
 from benzene_hosting.auth import requires
 from tests.auth.test_native_routes import ADMINS, KNOWN, admins_only, codes, joined, running
 from tests.servers import require
@@ -109,22 +110,10 @@ async def test_a_mounted_flask_application():
 
 
 @pytest.mark.filterwarnings("ignore:starlette.middleware.wsgi is deprecated")
-async def test_a_cache_keeps_no_answer_for_a_stranger_and_a_generator_is_refused_before_it_begins():
+async def test_a_generator_is_refused_before_its_response_begins():
     from starlette.middleware.wsgi import WSGIMiddleware
 
     site, _ = legacy_site()
-
-    @site.get("/between")
-    @admins_only
-    @functools.cache
-    def between():
-        return "secret"
-
-    @admins_only
-    @site.get("/outside")
-    @functools.cache
-    def outside():
-        return "secret"
 
     @site.get("/streamed")
     @admins_only
@@ -132,17 +121,27 @@ async def test_a_cache_keeps_no_answer_for_a_stranger_and_a_generator_is_refused
         yield "secret"
 
     (api := joined()).mount("/legacy", WSGIMiddleware(site))
+    async with running(api) as http:
+        assert await codes(http, "/legacy/streamed") == ADMINS
+
+
+def test_a_cache_that_could_answer_unchecked_is_refused_except_on_a_handler():
+    site, _ = legacy_site()
+    with pytest.raises(TypeError, match=r"cannot guard the cache of .*report"):
+
+        @admins_only
+        @logged
+        @site.get("/report")
+        @functools.cache
+        def report():
+            return "secret"
 
     @admins_only
-    @api.get("/native")
     @functools.cache
-    def native(): ...
+    def handler() -> Result[int]:
+        return Result.ok(1)
 
-    async with running(api) as http:
-        for _ in range(2):
-            for path in ("/legacy/between", "/legacy/streamed", "/native"):
-                assert await codes(http, path) == ADMINS, path
-            assert await codes(http, "/legacy/outside") == [401, 500, 500]
+    assert handler().payload == 1
 
 
 def test_a_flask_application_that_is_not_joined_refuses():
