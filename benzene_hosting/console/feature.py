@@ -13,6 +13,7 @@ from benzene_hosting.console.settings import ConsoleSettings
 from benzene_hosting.host import AppBuilder, Host, Siblings
 from benzene_hosting.http import Http, HttpRoute
 from benzene_hosting.http.asgi import AsgiScope, Receive, Send
+from benzene_hosting.http.settings import listening_url
 from benzene_hosting.parts import CallerCheck, Stage, StartupCheck
 
 if TYPE_CHECKING:
@@ -74,12 +75,10 @@ class Console(ConsoleSettings):
 
     def _link(self, host: Host) -> str:
         """Only its path, where Benzene does not know the address that a visitor needs."""
-        http, origin = self._http, ""
-        if self._key and http in host.mounts and http.port:
-            address = http.host or host.settings.address
-            name = f"[{address}]" if ":" in address else address
-            origin = f"{'https' if http.certificate_file else 'http'}://{name}:{http.port}"
-        return origin + self._base + (f"?key={quote(self._key.text)}" if self._key else "")
+        if self._key is None:
+            return self._base
+        origin = listening_url(self._http, host) if self._http in host.mounts and self._http.port else ""
+        return f"{origin}{self._base}?key={quote(self._key.text)}"
 
     async def stop(self) -> None:
         if self._is_on:

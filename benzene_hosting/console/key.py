@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.parse import parse_qsl, quote
 
-from benzene_hosting.http.asgi import AsgiScope
+from benzene_hosting.http.asgi import AsgiScope, joined_header
 from benzene_hosting.http.cookies import read_cookies, write_cookie
 
 _COOKIE = "benzene-console"
@@ -29,9 +29,9 @@ class ConsoleKey:
 
     def is_in(self, scope: AsgiScope) -> bool:
         """Whether a request has it, in the link that was logged or in the cookie that the link sets."""
-        cookies = b";".join(value for name, value in scope["headers"] if name == b"cookie")
+        cookies = read_cookies(joined_header(scope, "cookie", b";"))
         query = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1")))
-        given = query.get("key", ""), read_cookies(cookies.decode("latin-1")).get(_COOKIE, "")
+        given = query.get("key", ""), cookies.get(_COOKIE, "")
         return any(secrets.compare_digest(each.encode(), self.text.encode()) for each in given)
 
     def cookie(self, path: str) -> bytes:

@@ -17,7 +17,7 @@ from benzene_hosting.host.sockets import BACKLOG, listen
 from benzene_hosting.http.connections import Connection, Connections
 from benzene_hosting.http.server_options import tls_context, uvicorn_arguments
 from benzene_hosting.http.service import HttpService
-from benzene_hosting.http.settings import HttpSettings
+from benzene_hosting.http.settings import HttpSettings, listening_url
 
 
 class _Uvicorn(uvicorn.Server):
@@ -60,8 +60,7 @@ class Server:
             ssl_handshake_timeout=http.stall_timeout if tls else None,
         )
         self._closing_overdue = asyncio.create_task(self._connections.close_overdue())
-        scheme = "https" if tls else "http"
-        log.info("Listening", url=f"{scheme}://{f'[{address}]' if ':' in address else address}:{http.port}")
+        log.info("Listening", url=listening_url(http, self._host))
 
     def _listen(self, address: str) -> socket.socket:
         http = self._http

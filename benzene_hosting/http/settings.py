@@ -178,3 +178,9 @@ class HttpSettings(Mount):
         paths = (self.health_path, self.liveness_path, self.readiness_path, self.spec_path, self.metrics_path)
         served = (topics.HEALTHCHECK, topics.LIVENESS, topics.READINESS, topics.SPEC, topics.METRICS)
         return [(path, topic) for path, topic in zip(paths, served, strict=True) if path]
+
+
+def listening_url(http: HttpSettings, host: Host) -> str:
+    address = http.host or host.settings.address
+    name = f"[{address}]" if ":" in address else address
+    return f"{'https' if http.certificate_file else 'http'}://{name}:{http.port}"

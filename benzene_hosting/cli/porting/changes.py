@@ -58,10 +58,9 @@ def compare(old: Json, new: Json) -> list[Change]:
 
 class _Side(Resolver):
     def __init__(self, document: Json) -> None:
-        components = document["components"]["schemas"]
-        roots = [entry[part] for entry, part in payloads(document, *PARTS)]
-        super().__init__(components, roots)
-        schemas = list(descendants([*components.values(), *roots]))
+        roots = (entry[part] for entry, part in payloads(document, *PARTS))
+        super().__init__(document["components"]["schemas"], roots)
+        schemas = list(descendants(self._roots))
         #: The ids of the unions that only an extension describes.
         self.unions = {id(each[UNION]) for each in schemas if UNION in each}
         #: The dialect lets a union be written as any value. A document that describes one describes them all.
@@ -126,7 +125,6 @@ class _Comparison:
 
     def __init__(self, old: _Side, new: _Side, part: str) -> None:
         self._old, self._new, self._part, self._inbound = old, new, part, part == "request"
-        self._extensions = old.unions | new.unions
         self._pending: deque[tuple[Json, Json, str]] = deque()
 
     def of(self, before: Json, after: Json, where: str) -> Iterator[_Difference]:
@@ -146,8 +144,8 @@ class _Comparison:
 
     def _types(self, was: View, now: View, where: str) -> Iterator[_Difference]:
         if _is_any(was) or _is_any(now):
-            side, other = (self._old, now) if _is_any(was) else (self._new, was)
-            is_hidden_union = side.may_hide_unions and id(other.schema) in self._extensions
+            vague, exact, other = (self._old, self._new, now) if _is_any(was) else (self._new, self._old, was)
+            is_hidden_union = vague.may_hide_unions and id(other.schema) in exact.unions
             if _is_any(was) != _is_any(now) and not is_hidden_union:
                 yield _Difference(
                     where, f"was {_label(was)}, is now {_label(now)}", _is_any(was), _is_any(now)
